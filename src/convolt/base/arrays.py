@@ -1,0 +1,44 @@
+"""Names and small helpers for shapes, strides and dtypes."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Shape = tuple[int, ...]
+Layout = Literal["contiguous", "channels_last"]
+Precision = Literal["fp16", "fp32"]
+
+# Dtypes travel as NumPy's names, so that they compare, hash and serialise as they are.
+FLOAT_DTYPES = ("float16", "float32", "float64")
+INTEGER_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+DTYPES = (*FLOAT_DTYPES, *INTEGER_DTYPES, "bool")
+
+
+def itemsize(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def ceil_div(value: int, step: int) -> int:
+    return -(-value // step)
+
+
+def round_up(value: int, step: int) -> int:
+    return ceil_div(value, step) * step
+
+
+def dense_strides(shape: Shape, layout: Layout = "contiguous") -> Shape:
+    """Strides in elements with no gaps. `channels_last` makes axis 1 the innermost; axis 0 stays outermost."""
+    innermost_first = list(range(len(shape)))[::-1]
+    if layout == "channels_last" and len(shape) > 2:
+        innermost_first.remove(1)
+        innermost_first.insert(0, 1)
+    strides, step = [0] * len(shape), 1
+    for axis in innermost_first:
+        strides[axis] = step
+        step *= shape[axis]
+    return tuple(strides)
+
+
+def format_shape(shape: tuple[int | None, ...]) -> str:
+    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"

@@ -1,0 +1,63 @@
+"""Kernel images: from the disk cache where they are there, else compiled side by side and cached."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from convolt.base.files import replace_atomically
+from convolt.base.notices import say_once
+from convolt.base.target import Target
+from convolt.compiler import nvrtc
+from convolt.kernels.source import KernelSource
+from convolt.plan.plan import KernelImage
+
+_DIGEST_BYTES = 32
+
+
+def kernel_key(source: KernelSource, target: Target) -> str:
+    digest = hashlib.sha256(f"{target.architecture}\n{nvrtc.full_text(source)}".encode()).hexdigest()
+    return f"{source.entry}-{digest[:24]}"
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("CONVOLT_CACHE") or platformdirs.user_cache_dir("convolt"))
+
+
+def build_images(sources: Sequence[KernelSource], target: Target) -> list[KernelImage]:
+    """One image for each source. The tests replace this function with one that compiles for the CPU."""
+    folder = cache_folder() / "nvrtc-{}.{}".format(*nvrtc.version())
+
+    def build(source: KernelSource) -> KernelImage:
+        path = folder / f"{kernel_key(source, target)}.bin"
+        code = _read_cached(path)
+        if code is None:
+            code = nvrtc.compile_kernel(source, target).code
+            _write_cached(path, code)
+        return KernelImage(code, source.entry)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # NVRTC releases the GIL
+        return list(pool.map(build, sources))
+
+
+def _read_cached(path: Path) -> bytes | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if hashlib.sha256(code).digest() == digest:
+            return code
+    return None
+
+
+def _write_cached(path: Path, code: bytes) -> None:
+    """Processes that race write the same bytes, and each replaces the file whole, so no lock is needed."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replace_atomically(path) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+    except OSError as error:
+        say_once(f"cannot write the kernel cache {path.parent} ({error.strerror}); set CONVOLT_CACHE to move it")

@@ -1,0 +1,1 @@
+"""A small typed graph, and the way to it from ONNX."""

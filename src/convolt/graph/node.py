@@ -1,0 +1,137 @@
+"""Ops, and the nodes that apply them. A node is its one output tensor, and never changes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape
+
+
+class Op:
+    """A frozen dataclass of plain values, with a shape rule and a NumPy meaning.
+
+    Every float tensor is `float32` here. How one is stored on the GPU is the compiler's choice.
+    """
+
+    by_name: ClassVar[dict[str, type[Op]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Op.by_name[cls.__name__] = cls
+
+    def shape(self, *inputs: Node) -> Shape:
+        """The output's shape. Raises `Error` where the inputs do not fit."""
+        return inputs[0].shape
+
+    def dtype(self, *inputs: Node) -> str:
+        return inputs[0].dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        raise NotImplementedError
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        """False only if the op works the same for any length of axis 0 of its batched inputs, sample by sample."""
+        return True
+
+    def __call__(self, *inputs: Node, layers: tuple[str, ...] = ()) -> Node:
+        return Node(
+            op=self,
+            inputs=inputs,
+            shape=tuple(int(size) for size in self.shape(*inputs)),
+            dtype=self.dtype(*inputs),
+            batched=any(source.batched for source in inputs),
+            is_constant=all(source.is_constant for source in inputs),
+            layers=layers,
+        )
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    op: Op
+    inputs: tuple[Node, ...]
+    shape: Shape
+    dtype: str
+    batched: bool  # axis 0 is a whole multiple of the batch, and shrinks with it
+    is_constant: bool
+    layers: tuple[str, ...] = ()  # the model's own names for what this node covers
+    _value: Array | None = field(default=None)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def value(self) -> Array:
+        """A constant's data. Folding is lazy, so a constant's subgraph is also the recipe that remakes it."""
+        assert self.is_constant
+        for node in topological_order([self], stop=lambda node: node._value is not None):
+            with np.errstate(all="ignore"):
+                result = node.op.evaluate(*(source.value for source in node.inputs))
+            node._value = np.asarray(result, node.dtype)
+        assert self._value is not None
+        return self._value
+
+    def with_inputs(self, *inputs: Node) -> Node:
+        return self if inputs == self.inputs else self.op(*inputs, layers=self.layers)
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)} {','.join(self.layers)}>"
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    name: str
+
+
+@dataclass(frozen=True)
+class Weight(Op):
+    """A named tensor of the source model: what `refit` replaces."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Literal(Op):
+    """A constant that belongs to the architecture."""
+
+
+def graph_input(name: str, shape: Shape, dtype: str, batched: bool) -> Node:
+    return Node(Input(name), (), shape, dtype, batched, is_constant=False)
+
+
+def weight(name: str, value: Array) -> Node:
+    return _leaf(Weight(name), value)
+
+
+def literal(value: Array | float | list[int] | list[float]) -> Node:
+    return _leaf(Literal(), np.asarray(value))
+
+
+def _leaf(op: Op, value: Array) -> Node:
+    if value.dtype.kind == "f":
+        value = value.astype(np.float32, copy=False)
+    return Node(op, (), value.shape, value.dtype.name, batched=False, is_constant=True, _value=value)
+
+
+def topological_order(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """The roots and all they depend on, inputs first. Nodes where `stop` holds are left out, and not entered."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, inputs_done = stack.pop()
+        if inputs_done:
+            order.append(node)
+        elif node not in seen and not stop(node):
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((source, False) for source in reversed(node.inputs))
+    return order

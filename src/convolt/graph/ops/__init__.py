@@ -1,0 +1,1 @@
+"""The ops of the graph, one module a family."""

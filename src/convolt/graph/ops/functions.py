@@ -1,0 +1,72 @@
+"""The scalar functions that formulas are made of. `kernels/include/functions.cuh` has each under the same name."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.base.arrays import Array
+
+
+@dataclass(frozen=True)
+class Function:
+    meaning: Callable[..., Array]
+    gives_bool: bool = False  # otherwise the result has the dtype of the last argument
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _softplus(x: Array) -> Array:
+    return np.asarray(np.logaddexp(x, 0))
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers round towards zero."""
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+FUNCTIONS: dict[str, Function] = {
+    "add": Function(np.add),
+    "subtract": Function(np.subtract),
+    "multiply": Function(np.multiply),
+    "divide": Function(_divide),
+    "power": Function(np.power),
+    "modulo": Function(np.mod),  # has the divisor's sign
+    "remainder": Function(np.fmod),  # has the dividend's sign
+    "minimum": Function(np.minimum),
+    "maximum": Function(np.maximum),
+    "negate": Function(np.negative),
+    "abs": Function(np.abs),
+    "sign": Function(np.sign),
+    "floor": Function(np.floor),
+    "ceil": Function(np.ceil),
+    "round": Function(np.rint),
+    "sqrt": Function(np.sqrt),
+    "exp": Function(np.exp),
+    "log": Function(np.log),
+    "sin": Function(np.sin),
+    "cos": Function(np.cos),
+    "erf": Function(_erf),
+    "tanh": Function(np.tanh),
+    "sigmoid": Function(_sigmoid),
+    "softplus": Function(_softplus),
+    "relu": Function(lambda x: np.maximum(x, 0)),
+    "leaky_relu": Function(lambda x, slope: np.where(x < 0, x * slope, x)),
+    "elu": Function(lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x)),
+    "silu": Function(lambda x: x * _sigmoid(x)),
+    "mish": Function(lambda x: x * np.tanh(_softplus(x))),
+    "select": Function(np.where),
+    "equal": Function(np.equal, gives_bool=True),
+    "less": Function(np.less, gives_bool=True),
+    "less_equal": Function(np.less_equal, gives_bool=True),
+    "logical_not": Function(np.logical_not, gives_bool=True),
+    "logical_and": Function(np.logical_and, gives_bool=True),
+    "logical_or": Function(np.logical_or, gives_bool=True),
+}

@@ -1,0 +1,66 @@
+// What most kernels need, in plain C++.
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+
+constexpr INLINE int ceil_div(int value, int step) { return (value + step - 1) / step; }
+constexpr INLINE int round_up(int value, int step) { return ceil_div(value, step) * step; }
+template <class T> constexpr INLINE T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> constexpr INLINE T greater(T a, T b) { return a < b ? b : a; }
+
+template <class To, class From> INLINE To convert(From value) {
+  if constexpr (is_same<To, From>) return value;
+  else if constexpr (is_same<From, half>) return To(widen(value));
+  else if constexpr (is_same<To, half>) return narrow(float(value));
+  else return To(value);
+}
+
+// Neighbouring elements that move as one access, or as several of 16 bytes.
+template <class T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Vector {
+  T items[COUNT];
+};
+
+template <class Value, int COUNT, class Stored> INLINE void load_vector(Value (&values)[COUNT], const Stored* from) {
+  if constexpr (is_same<Stored, half> && is_same<Value, float> && COUNT % 2 == 0) {
+    const auto words = *(const Vector<u32, COUNT / 2>*)from;
+#pragma unroll
+    for (int i = 0; i < COUNT / 2; i++) unpack_halves(words.items[i], values[2 * i], values[2 * i + 1]);
+  } else {
+    const auto stored = *(const Vector<Stored, COUNT>*)from;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) values[i] = convert<Value>(stored.items[i]);
+  }
+}
+
+template <class Value, int COUNT, class Stored> INLINE void store_vector(Stored* to, const Value (&values)[COUNT]) {
+  if constexpr (is_same<Stored, half> && is_same<Value, float> && COUNT % 2 == 0) {
+    Vector<u32, COUNT / 2> words;
+#pragma unroll
+    for (int i = 0; i < COUNT / 2; i++) words.items[i] = pack_halves(values[2 * i], values[2 * i + 1]);
+    *(Vector<u32, COUNT / 2>*)to = words;
+  } else {
+    Vector<Stored, COUNT> stored;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) stored.items[i] = convert<Stored>(values[i]);
+    *(Vector<Stored, COUNT>*)to = stored;
+  }
+}
+
+// Division by a run-time value in two instructions, for dividends below 2^31. `arguments.divisor` makes one.
+struct Divisor {
+  u32 value, multiplier, shift;
+  INLINE int quotient(int dividend) const { return (multiply_high(dividend, multiplier) + dividend) >> shift; }
+  // Returns the remainder, and leaves the quotient in `dividend`.
+  INLINE int peel(int& dividend) const {
+    const int whole = dividend;
+    dividend = quotient(whole);
+    return whole - dividend * value;
+  }
+};
+
+// A four-dimensional tensor in any layout, with strides in elements. `arguments.image` makes one.
+template <class T> struct Image {
+  T* data;
+  i64 sample_stride, channel_stride, row_stride, column_stride;
+  INLINE T* pixel(int n, int y, int x) const { return data + n * sample_stride + y * row_stride + x * column_stride; }
+};

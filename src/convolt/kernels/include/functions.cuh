@@ -1,0 +1,77 @@
+// The scalar functions of `graph/ops/functions.py`, under the same names.
+namespace math {
+
+template <class T> constexpr bool is_float = is_same<T, float>;
+constexpr float LOG2_E = 1.4426950408889634f;
+
+template <class T> INLINE T add(T a, T b) { return a + b; }
+template <class T> INLINE T subtract(T a, T b) { return a - b; }
+template <class T> INLINE T multiply(T a, T b) { return a * b; }
+template <class T> INLINE T negate(T x) { return -x; }
+template <class T> INLINE T select(bool condition, T a, T b) { return condition ? a : b; }
+template <class T> INLINE bool equal(T a, T b) { return a == b; }
+template <class T> INLINE bool less(T a, T b) { return a < b; }
+template <class T> INLINE bool less_equal(T a, T b) { return a <= b; }
+INLINE bool logical_not(bool x) { return !x; }
+INLINE bool logical_and(bool a, bool b) { return a && b; }
+INLINE bool logical_or(bool a, bool b) { return a || b; }
+
+// Integer division by zero gives zero, as in NumPy.
+template <class T> INLINE T divide(T a, T b) { return is_float<T> || b != 0 ? a / b : 0; }
+template <class T> INLINE T remainder(T a, T b) {
+  if constexpr (is_float<T>) return fmodf(a, b);
+  else return b != 0 ? a % b : 0;
+}
+template <class T> INLINE T modulo(T a, T b) {
+  const T rest = remainder(a, b);
+  return rest != 0 && (rest < T(0)) != (b < T(0)) ? rest + b : rest;
+}
+template <class T> INLINE T power(T base, T exponent) {
+  if constexpr (is_float<T>) {
+    return powf(base, exponent);
+  } else {
+    T result = 1;
+    for (; exponent > 0; exponent /= 2, base *= base)
+      if (exponent % 2) result *= base;
+    return result;
+  }
+}
+
+template <class T> INLINE T maximum(T a, T b) {
+  if constexpr (is_float<T>) return max_or_nan(a, b);
+  else return greater(a, b);
+}
+template <class T> INLINE T minimum(T a, T b) {
+  if constexpr (is_float<T>) return min_or_nan(a, b);
+  else return lesser(a, b);
+}
+template <class T> INLINE T abs(T x) {
+  if constexpr (is_float<T>) return fabsf(x);
+  else return x < T(0) ? -x : x;
+}
+template <class T> INLINE T sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x; }
+
+INLINE float floor(float x) { return floorf(x); }
+INLINE float ceil(float x) { return ceilf(x); }
+INLINE float round(float x) { return rintf(x); }
+INLINE float sqrt(float x) { return sqrtf(x); }
+INLINE float exp(float x) { return expf(x); }
+INLINE float log(float x) { return logf(x); }
+INLINE float sin(float x) { return sinf(x); }
+INLINE float cos(float x) { return cosf(x); }
+INLINE float erf(float x) { return erff(x); }
+INLINE float tanh(float x) { return tanhf(x); }
+
+template <class T> INLINE T relu(T x) { return maximum(x, T(0)); }
+template <class T> INLINE T leaky_relu(T x, T slope) { return x < T(0) ? x * slope : x; }
+INLINE float elu(float x, float alpha) { return x < 0 ? alpha * expm1f(x) : x; }
+INLINE float sigmoid(float x) { return fast_reciprocal(1 + fast_exp2(-LOG2_E * x)); }
+INLINE float silu(float x) { return x * sigmoid(x); }
+INLINE float softplus(float x) { return relu(x) + log1pf(expf(-fabsf(x))); }
+// tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2). Past 20 that is 1, and n would soon overflow.
+INLINE float mish(float x) {
+  const float e = fast_exp2(LOG2_E * lesser(x, 20.0f)), n = e * (e + 2);
+  return x * n * fast_reciprocal(n + 2);
+}
+
+}  // namespace math

@@ -1,0 +1,238 @@
+// Every PTX instruction that the kernels use, each behind a small function. No toolkit header is needed.
+// The tests swap this one file for a version that runs on a CPU.
+using i8 = signed char;
+using i16 = short;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+struct half { u16 bits; };
+struct alignas(64) TensorMap { char opaque[128]; };
+
+#define INLINE __device__ __forceinline__
+// Opens a kernel's definition: its block size, and how many blocks must fit on one multiprocessor.
+#define KERNEL(threads, resident) extern "C" __global__ __launch_bounds__(threads, resident) void
+#define GRID_CONSTANT const __grid_constant__
+
+// ---- Numbers
+
+INLINE float float_from_bits(u32 bits) { return __uint_as_float(bits); }
+INLINE u32 bits_of(float value) { return __float_as_uint(value); }
+INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+INLINE float widen(half value) { float wide; asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits)); return wide; }
+INLINE half narrow(float value) { half small; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(small.bits) : "f"(value)); return small; }
+
+// Two halves in one word, `low` at the lower address.
+INLINE u32 pack_halves(float low, float high) {
+  u32 word;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+#else
+  asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(narrow(low).bits), "h"(narrow(high).bits));
+#endif
+  return word;
+}
+INLINE void unpack_halves(u32 word, float& low, float& high) {
+  asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}" : "=f"(low), "=f"(high) : "r"(word));
+}
+
+// Unlike fmaxf and fminf, these keep a NaN, so that an overflow upstream stays visible.
+#if __CUDA_ARCH__ >= 800
+INLINE float max_or_nan(float a, float b) { float r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
+INLINE float min_or_nan(float a, float b) { float r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
+#else
+INLINE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+INLINE float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
+#endif
+
+// One instruction each, within two units in the last place.
+INLINE float fast_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+INLINE float fast_log2(float x) { float r; asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+INLINE float fast_reciprocal(float x) { float r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
+
+// ---- Warps and blocks. All 32 lanes take part in a shuffle.
+
+template <class T> INLINE T shuffle(T value, int lane) { return __shfl_sync(~0u, value, lane); }
+template <class T> INLINE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+INLINE void sync_warp() { __syncwarp(); }
+INLINE void sync_block() { __syncthreads(); }
+// Barrier `id` (1 to 15) for `threads` threads, in whole warps.
+INLINE void sync_threads(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+// The launch's shared memory, aligned to 1024 bytes. Kernels declare no other.
+INLINE char* shared_memory() { extern __shared__ __align__(1024) char dynamic_shared[]; return dynamic_shared; }
+INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// ---- Dependent launch. A kernel may start while earlier ones still run, so a thread must wait before it touches
+// an activation, and some thread of every block must wait before the block ends. Never read an activation through
+// a `const __restrict__` pointer: the compiler may move such a load above the wait.
+
+#if __CUDA_ARCH__ >= 900
+INLINE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+INLINE void let_later_kernels_start() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
+#else
+INLINE void wait_for_earlier_kernels() {}
+INLINE void let_later_kernels_start() {}
+#endif
+
+#if __CUDA_ARCH__ == 900
+// ---- Hopper. Shared memory is named by 32-bit address from here on.
+
+// True in exactly one lane of a converged warp. Unlike `lane == 0`, it lets the compiler use uniform registers.
+INLINE bool elect_one() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
+INLINE void barrier_init(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+// Makes new barriers visible to the copy engine and, after a cluster barrier, to other blocks.
+INLINE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+INLINE void barrier_arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
+// Arrives, and holds the phase open until `bytes` more have landed.
+INLINE void barrier_expect(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+// Returns once the phase of this parity is over.
+INLINE void barrier_wait(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again;}"
+               ::"r"(barrier), "r"(parity) : "memory");
+}
+// Orders this thread's ordinary shared-memory writes before reads by the tensor cores or the copy engine.
+INLINE void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+INLINE u32 cluster_rank() { u32 rank; asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank)); return rank; }
+// The two halves of a barrier for all threads of the cluster that have not exited.
+INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+// The same place in the shared memory of another block of the cluster.
+INLINE u32 peer_address(u32 address, u32 rank) {
+  u32 peer;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(peer) : "r"(address), "r"(rank));
+  return peer;
+}
+// Writes 16 bytes and counts them on a barrier. Both are peer addresses in the same block.
+INLINE void send_to_peer(u32 to, u32 barrier, u32 a, u32 b, u32 c, u32 d) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+               ::"r"(to), "r"(barrier), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+}
+
+// The copy engine (TMA). Each load counts its bytes on `barrier`; addresses and sizes are multiples of 16.
+INLINE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+INLINE void prefetch_to_l2(const void* from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+INLINE void load_bytes(u32 to, const void* from, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+INLINE void load_box(u32 to, const TensorMap& map, u32 barrier, int c, int x) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x) : "memory");
+}
+INLINE void load_box(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int n) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2];"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n) : "memory");
+}
+// Walks the map's bounding box from (x, y, n), across rows and images, and loads each pixel shifted by (dx, dy).
+INLINE void load_im2col(u32 to, const TensorMap& map, u32 barrier, int c, int x, int y, int n, u16 dx, u16 dy) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};"
+               ::"r"(to), "l"(&map), "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(n), "h"(dx), "h"(dy) : "memory");
+}
+
+// A thread's own asynchronous copy of 4, 8 or 16 aligned bytes, and the wait for all that it has started.
+template <int BYTES> INLINE void copy_async(u32 to, const void* from) {
+  if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(BYTES) : "memory");
+}
+INLINE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Four 8x8 matrices of halves. Lane i gives the address of row i % 8 of matrix i / 8.
+INLINE void load_matrices(u32 row, u32 (&v)[4]) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3]) : "r"(row) : "memory");
+}
+INLINE void store_matrices(u32 row, const u32 (&v)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(row), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]) : "memory");
+}
+
+// The tensor cores (wgmma). A warpgroup is four warps that issue together.
+INLINE void mma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> INLINE void mma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+// Keeps the compiler from moving a use of these registers across an asynchronous multiply.
+template <int ROWS, int COUNT> INLINE void pin(float (&sums)[ROWS][COUNT]) {
+#pragma unroll
+  for (int i = 0; i < ROWS * COUNT; i++) asm volatile("" : "+f"(sums[i / COUNT][i % COUNT])::"memory");
+}
+
+// mma(d, a, b, add): d = a * transpose(b) + (add ? d : 0), for descriptors of a 64 x 16 `a` and an N x 16 `b`, both
+// with 16 adjacent halves a row. A thread holds N / 2 sums. PTX wants each register named, hence the macros.
+#define SUMS_AT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define DEFINE_MMA(N, A, B, ADD)                                                                           \
+  INLINE void mma(float (&d)[N / 2], u64 a, u64 b, bool add = true) {                                      \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %" #ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #N        \
+                 "k16.f32.f16.f16 {" NAMES_##N "}, %" #A ", %" #B ", p, 1, 1, 0, 0;}"                      \
+                 : SUMS_##N : "l"(a), "l"(b), "r"((int)add));                                              \
+  }
+#define NAMES_8 "%0, %1, %2, %3"
+#define NAMES_16 NAMES_8 ", %4, %5, %6, %7"
+#define NAMES_24 NAMES_16 ", %8, %9, %10, %11"
+#define NAMES_32 NAMES_24 ", %12, %13, %14, %15"
+#define NAMES_48 NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define NAMES_64 NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_80 NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NAMES_96 NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_112 NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define NAMES_128 NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_144 NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define NAMES_160 NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define NAMES_176 NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define NAMES_192 NAMES_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_208 NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define NAMES_224 NAMES_208 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define NAMES_240 NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define NAMES_256 NAMES_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define SUMS_8 SUMS_AT(0)
+#define SUMS_16 SUMS_8, SUMS_AT(4)
+#define SUMS_24 SUMS_16, SUMS_AT(8)
+#define SUMS_32 SUMS_24, SUMS_AT(12)
+#define SUMS_48 SUMS_32, SUMS_AT(16), SUMS_AT(20)
+#define SUMS_64 SUMS_48, SUMS_AT(24), SUMS_AT(28)
+#define SUMS_80 SUMS_64, SUMS_AT(32), SUMS_AT(36)
+#define SUMS_96 SUMS_80, SUMS_AT(40), SUMS_AT(44)
+#define SUMS_112 SUMS_96, SUMS_AT(48), SUMS_AT(52)
+#define SUMS_128 SUMS_112, SUMS_AT(56), SUMS_AT(60)
+#define SUMS_144 SUMS_128, SUMS_AT(64), SUMS_AT(68)
+#define SUMS_160 SUMS_144, SUMS_AT(72), SUMS_AT(76)
+#define SUMS_176 SUMS_160, SUMS_AT(80), SUMS_AT(84)
+#define SUMS_192 SUMS_176, SUMS_AT(88), SUMS_AT(92)
+#define SUMS_208 SUMS_192, SUMS_AT(96), SUMS_AT(100)
+#define SUMS_224 SUMS_208, SUMS_AT(104), SUMS_AT(108)
+#define SUMS_240 SUMS_224, SUMS_AT(112), SUMS_AT(116)
+#define SUMS_256 SUMS_240, SUMS_AT(120), SUMS_AT(124)
+DEFINE_MMA(8, 4, 5, 6)
+DEFINE_MMA(16, 8, 9, 10)
+DEFINE_MMA(24, 12, 13, 14)
+DEFINE_MMA(32, 16, 17, 18)
+DEFINE_MMA(48, 24, 25, 26)
+DEFINE_MMA(64, 32, 33, 34)
+DEFINE_MMA(80, 40, 41, 42)
+DEFINE_MMA(96, 48, 49, 50)
+DEFINE_MMA(112, 56, 57, 58)
+DEFINE_MMA(128, 64, 65, 66)
+DEFINE_MMA(144, 72, 73, 74)
+DEFINE_MMA(160, 80, 81, 82)
+DEFINE_MMA(176, 88, 89, 90)
+DEFINE_MMA(192, 96, 97, 98)
+DEFINE_MMA(208, 104, 105, 106)
+DEFINE_MMA(224, 112, 113, 114)
+DEFINE_MMA(240, 120, 121, 122)
+DEFINE_MMA(256, 128, 129, 130)
+#endif

@@ -1,0 +1,39 @@
+"""What the compiler asks of a kernel family, and what it gets back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from convolt.base.arrays import Precision
+from convolt.base.target import Target
+from convolt.graph.node import Node
+from convolt.kernels.source import KernelSource
+from convolt.kernels.view import View
+from convolt.plan.arguments import Argument
+from convolt.plan.expr import Size
+
+
+@dataclass(frozen=True)
+class Job:
+    """One node to compute in one launch. Views may have any strides, and floats may be stored in any width."""
+
+    node: Node
+    output: View
+    # Where an input of the node lies. Given any constant, such as a packed filter, it stores that as a weight.
+    view_of: Callable[[Node], View]
+    target: Target
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class Call:
+    source: KernelSource
+    grid: tuple[Size, Size, Size]
+    threads: int
+    arguments: tuple[Argument, ...]
+    summary: str
+    shared_bytes: int = 0
+    cluster: int = 1
+
+
+# A family returns None for a job that is not its own, or that it leaves to a more general family.
+Family = Callable[[Job], Call | None]

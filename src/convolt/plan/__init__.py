@@ -1,0 +1,1 @@
+"""A plan as plain data, and the engine file that holds it."""
