@@ -1,0 +1,204 @@
+"""Gives every tensor a place, so that views, concatenations and outputs need as few copies as possible.
+
+A backward pass finds homes: places that a later node or an output port wants a tensor written to. A forward pass
+then lists the work, with a copy wherever a tensor could not be made in its home.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from convolt.base.arrays import Precision, itemsize
+from convolt.compiler.formats import PIXEL_ALIGNMENT, PIXELS, Format, choose_formats, is_convolution
+from convolt.compiler.strides import VIEW_OPS, same_place, view_after, view_before
+from convolt.graph.graph import Graph
+from convolt.graph.node import Node, graph_input
+from convolt.graph.ops.elementwise import Elementwise
+from convolt.graph.ops.formula import IDENTITY
+from convolt.graph.ops.views import Concat, Reshape, Slice
+from convolt.kernels.view import View
+from convolt.plan.expr import BATCH, Size
+from convolt.plan.plan import Port
+
+_GATHERED_CHANNELS = 16  # a convolution reads up to this many from any layout as fast as a copy would
+
+
+@dataclass(frozen=True)
+class Task:
+    """A node to compute, with the places of its output and of those inputs that are not constant."""
+
+    node: Node
+    inputs: dict[Node, View]
+    output: View
+    needs: frozenset[int]  # the earlier tasks that write what it reads
+
+
+@dataclass
+class Layout:
+    tasks: list[Task] = field(default_factory=list)
+    arena_buffers: dict[str, int] = field(default_factory=dict)  # sizes in bytes
+
+
+@dataclass(frozen=True)
+class _Placed:
+    view: View
+    writers: frozenset[int] = frozenset()
+
+
+def port_buffer(kind: str, index: int) -> str:
+    return f"{kind}{index}"
+
+
+def lay_out(
+    graph: Graph,
+    precision: Precision,
+    inputs: Mapping[str, Port],
+    outputs: Mapping[str, Port],
+    store_constant: Callable[[Node], View],
+) -> Layout:
+    placer = _Placer(graph, precision, inputs, store_constant)
+    ports = [(graph.outputs[name], port) for name, port in outputs.items()]
+    destinations = [(node, placer.port_view("output", index, port, node)) for index, (node, port) in enumerate(ports)]
+    placer.find_homes(destinations)
+    for node in graph.nodes:
+        placer.place(node)
+    for node, destination in destinations:
+        placer.bring(node, destination)
+    return placer.layout
+
+
+class _Placer:
+    def __init__(
+        self, graph: Graph, precision: Precision, inputs: Mapping[str, Port], store_constant: Callable[[Node], View]
+    ) -> None:
+        self.graph, self.precision, self.store_constant = graph, precision, store_constant
+        self.layout = Layout()
+        self.placed = {
+            graph.inputs[name]: _Placed(self.port_view("input", index, port, graph.inputs[name]))
+            for index, (name, port) in enumerate(inputs.items())
+        }
+        self.formats = choose_formats(graph, precision, {node: at.view.strides for node, at in self.placed.items()})
+        self.homes: dict[Node, View] = {}
+        self.as_pixels: dict[Node, _Placed] = {}
+
+    def rows(self, node: Node) -> Size:
+        if node.batched and self.graph.batch > 1:
+            return BATCH * (node.shape[0] // self.graph.batch)
+        return node.shape[0] if node.shape else 1
+
+    def port_view(self, kind: str, index: int, port: Port, node: Node) -> View:
+        return View(port_buffer(kind, index), node.shape, port.strides, port.dtype, self.rows(node))
+
+    def allocate(self, node: Node, form: Format) -> View:
+        name, strides = f"tensor{len(self.layout.arena_buffers)}", form.strides(node.shape)
+        elements = max((size * stride for size, stride in zip(node.shape, strides, strict=True)), default=1)
+        self.layout.arena_buffers[name] = elements * itemsize(form.dtype)
+        return View(name, node.shape, strides, form.dtype, self.rows(node))
+
+    def find_homes(self, destinations: list[tuple[Node, View]]) -> None:
+        for node, destination in destinations:
+            self._offer_home(node, destination, only_user=not self.graph.users.get(node))
+        for node in reversed(self.graph.nodes):
+            if isinstance(node.op, Concat):
+                if node not in self.homes:
+                    self.homes[node] = self._where_parts_already_meet(node) or self.allocate(node, self.formats[node])
+                for part, place in self._parts(node, self.homes[node]):
+                    self._offer_home(part, place, self.graph.has_one_user(part))
+            elif isinstance(node.op, VIEW_OPS) and node in self.homes:
+                (source,) = node.inputs
+                if place := view_before(node.op, self.homes[node], source.shape, self.rows(source)):
+                    self._offer_home(source, place, self.graph.has_one_user(source) and self._is_private(node))
+
+    def _is_private(self, node: Node) -> bool:
+        """Whether the only one to read this node's home is whoever offered it."""
+        return len(self.graph.users[node]) + (node in self.graph.output_nodes) == 1
+
+    def _offer_home(self, node: Node, place: View, only_user: bool) -> None:
+        """Other users must find the tensor there as exact, and as quick to read, as in a buffer of its own."""
+        if node.is_constant or node in self.placed or node in self.homes:
+            return
+        form = self.formats[node]
+        aligned = not form.padded or place.has_vectors(1, PIXEL_ALIGNMENT)
+        if only_user or (place.dtype == form.dtype and aligned):
+            self.homes[node] = place
+
+    def _parts(self, concat: Node, whole: View) -> list[tuple[Node, View]]:
+        assert isinstance(concat.op, Concat)
+        axis, start, parts = concat.op.axis, 0, []
+        for part in concat.inputs:
+            rows = whole.rows if axis else part.shape[0]
+            place = view_after(Slice(axis, start, part.shape[axis]), whole, part.shape, rows)
+            assert place
+            parts.append((part, place))
+            start += part.shape[axis]
+        return parts
+
+    def _where_parts_already_meet(self, concat: Node) -> View | None:
+        """In a dense block, each concatenation is the start of the next one."""
+        first = self.homes.get(concat.inputs[0])
+        if first is None:
+            return None
+        whole = replace(first, shape=concat.shape, rows=self.rows(concat))
+        parts = self._parts(concat, whole)
+        return whole if all(part in self.homes and same_place(self.homes[part], at) for part, at in parts) else None
+
+    def place(self, node: Node) -> None:
+        if node in self.placed:
+            return
+        if isinstance(node.op, Concat):
+            parts = [self.bring(part, place) for part, place in self._parts(node, self.homes[node])]
+            self.placed[node] = _Placed(self.homes[node], frozenset().union(*(part.writers for part in parts)))
+        elif isinstance(node.op, VIEW_OPS):
+            self.placed[node] = self._place_view(node)
+            if node in self.homes:
+                self.placed[node] = self.bring(node, self.homes[node])
+        else:
+            inputs = {source: self.placed[source] for source in node.inputs if not source.is_constant}
+            if is_convolution(node) and node.inputs[0] in inputs:
+                inputs[node.inputs[0]] = self._readable_by_convolution(node.inputs[0])
+            self.placed[node] = self._add_task(node, inputs, self.homes.get(node) or self._own_buffer(node))
+
+    def _own_buffer(self, node: Node) -> View:
+        """A tensor that is only reshaped is made contiguous if its usual order would cost a copy."""
+        view = self.allocate(node, self.formats[node])
+        users = self.graph.users[node]
+        if users and all(isinstance(u.op, Reshape) and not view_after(u.op, view, u.shape, 1) for u in users):
+            return self._contiguous(node)
+        return view
+
+    def _contiguous(self, node: Node) -> View:
+        return self.allocate(node, Format(self.formats[node].dtype, tuple(range(node.rank))))
+
+    def _place_view(self, node: Node) -> _Placed:
+        (source,) = node.inputs
+        if view := view_after(node.op, self.placed[source].view, node.shape, self.rows(node)):
+            return _Placed(view, self.placed[source].writers)
+        result = self.homes.get(node) or self.allocate(node, self.formats[node])
+        if not view_before(node.op, result, source.shape, 1):
+            result = self._contiguous(node)
+        destination = view_before(node.op, result, source.shape, self.rows(source))
+        assert destination
+        return _Placed(result, self.bring(source, destination).writers)
+
+    def _readable_by_convolution(self, image: Node) -> _Placed:
+        view = self.placed[image].view
+        is_pixels = view.dtype == PIXELS.dtype and view.has_vectors(1, PIXEL_ALIGNMENT) and min(view.strides) >= 0
+        if is_pixels or self.precision != "fp16" or image.shape[1] <= _GATHERED_CHANNELS:
+            return self.placed[image]
+        if image not in self.as_pixels:
+            self.as_pixels[image] = self.bring(image, self.allocate(image, PIXELS))
+        return self.as_pixels[image]
+
+    def bring(self, node: Node, destination: View) -> _Placed:
+        """Make sure that the tensor lies at `destination`, copying it there if it does not."""
+        at = _Placed(self.store_constant(node)) if node.is_constant else self.placed[node]
+        if same_place(at.view, destination):
+            return at
+        original = graph_input("", node.shape, node.dtype, node.batched)
+        return self._add_task(Elementwise(IDENTITY)(original, layers=node.layers), {original: at}, destination)
+
+    def _add_task(self, node: Node, inputs: dict[Node, _Placed], output: View) -> _Placed:
+        if node.size == 0:
+            return _Placed(output)
+        needs = frozenset().union(*(at.writers for at in inputs.values()))
+        self.layout.tasks.append(Task(node, {source: at.view for source, at in inputs.items()}, output, needs))
+        return _Placed(output, frozenset([len(self.layout.tasks) - 1]))
