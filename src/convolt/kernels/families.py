@@ -1,9 +1,10 @@
 """The kernel families, in the order they are asked: fast paths before the general kernel for the same op."""
 
 from convolt.base.errors import Error
+from convolt.kernels.conv_hopper.lowering import lower_conv_hopper
 from convolt.kernels.job import Call, Family, Job
 
-FAMILIES: tuple[Family, ...] = ()
+FAMILIES: tuple[Family, ...] = (lower_conv_hopper,)
 
 
 def choose_kernel(job: Job) -> Call:

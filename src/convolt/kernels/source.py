@@ -32,6 +32,7 @@ class KernelSource:
 
     file: str  # relative to this package
     declarations: str
+    parts: tuple[str, ...] = ()  # further files, which go between the declarations and `file`
 
     @property
     def entry(self) -> str:
@@ -39,7 +40,7 @@ class KernelSource:
 
     @property
     def body(self) -> str:
-        return f"{self.declarations}\n{read_source(self.file)}"
+        return "\n".join([self.declarations, *map(read_source, (*self.parts, self.file))])
 
 
 PTX_HEADER = "include/ptx.cuh"

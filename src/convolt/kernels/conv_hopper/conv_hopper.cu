@@ -1,0 +1,165 @@
+// Convolution as an implicit matrix product: rows are output pixels, columns are output channels.
+// Blocks are persistent. One warp loads filters, another (or a warpgroup, to gather) loads pixels, and one or two
+// teams of warpgroups multiply. Two teams take tiles in turn, so that one's epilogue hides behind the other's product.
+constexpr int MULTIPLYING_WARPS = TEAMS * WARPGROUPS * 4, PIXEL_WARPS = GATHERS ? 4 : 1;
+constexpr int THREADS = 32 * (MULTIPLYING_WARPS + PIXEL_WARPS + 1);
+
+// Shared memory, in order.
+constexpr int FILTERS_AT = PixelRing::BYTES;
+constexpr int PARTIAL_SUMS_AT = FILTERS_AT + FilterRing::BYTES, PARTIAL_SUM_BYTES = SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS * 4 : 0;
+constexpr int STAGING_AT = PARTIAL_SUMS_AT + PARTIAL_SUM_BYTES;
+constexpr int BARRIERS_AT = STAGING_AT + MULTIPLYING_WARPS * WARP_STAGING_BYTES;
+constexpr int TURNS_AT = BARRIERS_AT + PixelRing::BARRIER_BYTES + FilterRing::BARRIER_BYTES, PARTIAL_SUM_BARRIER_AT = TURNS_AT + 16;
+static_assert(PARTIAL_SUM_BARRIER_AT + 8 <= SHARED_BYTES, "tiling.py counts shared memory differently");
+
+struct Multiplier {
+  PixelRing pixels;
+  FilterRing filters;
+  int warpgroup, pitch;  // `pitch`: loaded rows from one line of the image to the next
+  float sums[BLOCKS][TILE_COLUMNS / 2];
+  // A slot is released one step late, when the product that reads it is known to be over.
+  u32 held_pixels, held_filters;
+
+  INLINE void release() {
+    if (threadIdx.x % 32 == 0 && held_pixels) barrier_arrive(held_pixels);
+    if (threadIdx.x % 32 == 0 && held_filters) barrier_arrive(held_filters);
+    held_pixels = held_filters = 0;
+  }
+
+  INLINE u64 pixel_operand(int block, int tap) const {
+    const int shift = WALK == LINEAR ? 0 : tap / TAPS_X * DILATION_Y * pitch + tap % TAPS_X * DILATION_X;
+    const int row = WALK == PATCH ? 8 * block * PATCH_PITCH + 8 * warpgroup : (warpgroup * BLOCKS + block) * 64;
+    return swizzled_operand<ROW_BYTES>(pixels.data(), (WALK == PATCH ? PATCH_PITCH : 8) * ROW_BYTES) + (row + shift) * (ROW_BYTES / 16);
+  }
+
+  template <int CHANNELS> INLINE void multiply_chunk(bool is_first) {
+#pragma unroll 1
+    for (int first_tap = 0; first_tap < TAPS; first_tap += SLOT_TAPS) {
+      filters.wait_until_full();
+      if (WALK == LINEAR || first_tap == 0) pixels.wait_until_full();
+      pin(sums);
+      mma_begin();
+#pragma unroll
+      for (int tap = 0; tap < SLOT_TAPS; tap++)
+#pragma unroll
+        for (int k = 0; k < CHANNELS / 16; k++)
+#pragma unroll
+          for (int block = 0; block < BLOCKS; block++)
+            mma(sums[block], pixel_operand(block, first_tap + tap) + 2 * k,
+                swizzled_operand<ROW_BYTES>(filters.data()) + tap * (TAP_BYTES / 16) + 2 * k, !is_first || first_tap || tap || k);
+      mma_commit();
+      mma_wait<1>();
+      release();
+      if (!FILTERS_STAY) held_filters = filters.empty();
+      filters.advance();
+      if (WALK == LINEAR || first_tap + SLOT_TAPS == TAPS) held_pixels = pixels.empty(), pixels.advance();
+    }
+  }
+
+  INLINE void start_tile() {
+    constexpr int WHOLE_CHUNKS = LAST_CHUNK == CHUNK ? OWN_CHUNKS : OWN_CHUNKS - 1;
+    if (FILTERS_STAY) filters.phase = 0;
+#pragma unroll 1
+    for (int chunk = 0; chunk < WHOLE_CHUNKS; chunk++) multiply_chunk<CHUNK>(chunk == 0);
+    if constexpr (WHOLE_CHUNKS < OWN_CHUNKS) multiply_chunk<LAST_CHUNK>(WHOLE_CHUNKS == 0);
+  }
+
+  INLINE void finish_tile() {
+    mma_wait<0>();
+    pin(sums);
+    release();
+  }
+
+  INLINE void skip_tile() { pixels.advance(PIXEL_STEPS), filters.advance(FILTER_STEPS); }
+};
+
+// Each block of the cluster adds up its own share of the columns, always in the same order.
+INLINE void add_across_cluster(const float (&partial)[BLOCKS][TILE_COLUMNS / 2], float (&total)[BLOCKS][OWN_COLUMNS / 2]) {
+  constexpr int QUADS = OWN_COLUMNS / 8;
+  const u32 barrier = shared_address(shared_memory()) + PARTIAL_SUM_BARRIER_AT;
+  const auto slot = [](int sender, int quad) {
+    return (float*)(shared_memory() + PARTIAL_SUMS_AT) + 4 * ((sender * BLOCKS * QUADS + quad) * TEAM_THREADS + threadIdx.x);
+  };
+  cluster_wait();  // every block's barrier is ready
+#pragma unroll
+  for (int owner = 0; owner < SPLIT; owner++)
+#pragma unroll
+    for (int quad = 0; quad < BLOCKS * QUADS; quad++) {
+      const float* v = partial[quad / QUADS] + 4 * (owner * QUADS + quad % QUADS);
+      float* to = slot(split_rank(), quad);
+      if (owner == split_rank()) store_vector<float, 4>(to, {v[0], v[1], v[2], v[3]});
+      else send_to_peer(peer_address(shared_address(to), owner), peer_address(barrier, owner), bits_of(v[0]), bits_of(v[1]), bits_of(v[2]), bits_of(v[3]));
+    }
+  barrier_wait(barrier, 0);
+#pragma unroll
+  for (int sender = 0; sender < SPLIT; sender++)
+#pragma unroll
+    for (int quad = 0; quad < BLOCKS * QUADS; quad++) {
+      float values[4];
+      load_vector(values, slot(sender, quad));
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        float& sum = total[quad / QUADS][4 * (quad % QUADS) + i];
+        sum = sender ? sum + values[i] : values[i];
+      }
+    }
+}
+
+KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, const char* packed_filters, GRID_CONSTANT Operands operands,
+                                      GRID_CONSTANT Geometry geometry) {
+  let_later_kernels_start();
+  const u32 base = shared_address(shared_memory());
+  const PixelRing pixels{base, base + BARRIERS_AT};
+  const FilterRing filters{base + FILTERS_AT, pixels.barriers + PixelRing::BARRIER_BYTES};
+  const int warp = shuffle(int(threadIdx.x / 32), 0), lane = threadIdx.x % 32;
+  if (warp == 0) {
+    pixels.init(GATHERS ? 128 : 1, WARPGROUPS * 4);
+    filters.init(1, WARPGROUPS * 4);
+    if (TEAMS > 1 && lane < TEAMS) barrier_init(base + TURNS_AT + 8 * lane, WARPGROUPS * 4);
+    if (SPLIT > 1 && lane == 0) {
+      barrier_init(base + PARTIAL_SUM_BARRIER_AT, 1);
+      barrier_expect(base + PARTIAL_SUM_BARRIER_AT, PARTIAL_SUM_BYTES / SPLIT * (SPLIT - 1));
+    }
+    fence_barrier_init();
+  }
+  sync_block();
+  if (SPLIT > 1) cluster_arrive();
+
+  if (warp == MULTIPLYING_WARPS + PIXEL_WARPS) {
+    if (elect_one()) load_filters(filters, packed_filters, geometry);
+    return;
+  }
+  if (warp >= MULTIPLYING_WARPS) {
+    if (GATHERS || elect_one()) load_pixels(pixels, input, geometry);
+    return;
+  }
+
+  const int team = warp / (4 * WARPGROUPS), warpgroup = warp / 4 % WARPGROUPS;
+  Multiplier multiplier{pixels, filters, warpgroup, WALK == PATCH ? PATCH_PITCH : int(geometry.across.value)};
+  u32 turn_parity = team == 0;  // the first team starts at once
+  if (team) multiplier.skip_tile();
+  for (int number = first_tile() + team * tile_step(); number < geometry.tiles; number += TEAMS * tile_step()) {
+    const Epilogue epilogue{operands, geometry, shared_memory() + STAGING_AT + warp * WARP_STAGING_BYTES, Tile(number), warpgroup, warp % 4, lane};
+    epilogue.prefetch_vectors();
+    wait_for_earlier_kernels();
+    epilogue.prefetch_residual();
+
+    if (TEAMS > 1) barrier_wait(base + TURNS_AT + 8 * team, turn_parity);
+    multiplier.start_tile();
+    if (TEAMS > 1) {
+      if (lane == 0) barrier_arrive(base + TURNS_AT + 8 * (team ^ 1));
+      turn_parity ^= 1;
+      multiplier.skip_tile();
+    }
+    multiplier.finish_tile();
+
+    if constexpr (SPLIT > 1) {
+      float total[BLOCKS][OWN_COLUMNS / 2];
+      add_across_cluster(multiplier.sums, total);
+      epilogue.finish(total);
+      return;  // a cluster has one tile
+    } else {
+      epilogue.finish(multiplier.sums);
+    }
+  }
+}

@@ -1,0 +1,59 @@
+"""Sorts an epilogue's operands by how the kernel reads them, and writes the code that joins them."""
+
+from dataclasses import dataclass
+
+from convolt.graph.node import Node
+from convolt.graph.ops.elementwise import split_epilogue
+from convolt.kernels.arguments import image
+from convolt.kernels.formula_code import formula_function
+from convolt.kernels.job import Job
+from convolt.kernels.source import C_TYPES
+from convolt.plan.arguments import Address, Struct
+
+
+@dataclass(frozen=True)
+class Operands:
+    job: Job
+    vectors: tuple[Node, ...]  # per-channel constants, packed together
+    residual: Node | None  # one aligned float16 tensor, fetched while the tile is multiplied
+    others: tuple[Node, ...]  # read element by element
+
+    @staticmethod
+    def of(job: Job, group_outputs: int) -> "Operands":
+        operands = list(dict.fromkeys(split_epilogue(job.node)[3]))
+        vectors = [x for x in operands if x.is_constant and x.dtype == "float32" and x.size == x.shape[1]]
+
+        def can_prefetch(operand: Node) -> bool:
+            if operand.is_constant or operand.shape[1] == 1 or group_outputs % 8:
+                return False
+            return job.view_of(operand).dtype == "float16" and job.view_of(operand).has_vectors(1, 8)
+
+        residual = next(filter(can_prefetch, operands), None)
+        others = [x for x in operands if x not in vectors and x is not residual]
+        return Operands(job, tuple(vectors), residual, tuple(others))
+
+    def argument(self, packed_vectors: Address) -> Struct:
+        """Where there is no residual, the output fills its field, which is then not read."""
+        residual = self.job.view_of(self.residual) if self.residual else self.job.output
+        others = [image(self.job.view_of(operand)) for operand in self.others]
+        return Struct((image(self.job.output), image(residual), packed_vectors, *others))
+
+    def declarations(self) -> str:
+        _, _, formula, operands = split_epilogue(self.job.node)
+        fields = [f"Image<{C_TYPES[self.job.view_of(x).dtype]}> other{i};" for i, x in enumerate(self.others)]
+        return (
+            f"struct Operands {{ Image<Output> output; Image<half> residual; const float* vectors; {' '.join(fields)} }};\n"
+            + formula_function("formula", formula, ["float32", *(operand.dtype for operand in operands)])
+            + "template <class Vectors> INLINE float epilogue(float sum, const Vectors& vectors, int i, float residual,\n"
+            + "    const Operands& operands, bool wanted, int n, int c, int y, int x) {\n"
+            + f"  return formula({', '.join(['sum', *map(self._value, operands)])});\n}}\n"
+        )
+
+    def _value(self, operand: Node) -> str:
+        if operand in self.vectors:
+            return f"vectors[{self.vectors.index(operand)}][i]"
+        if operand is self.residual:
+            return "residual"
+        field = f"operands.other{self.others.index(operand)}"
+        element = f"{field}.pixel(n, y, x)[c * {field}.channel_stride]"
+        return f"wanted ? convert<{C_TYPES[operand.dtype]}>({element}) : {C_TYPES[operand.dtype]}()"

@@ -1,0 +1,39 @@
+"""A convolution as plain numbers: all that the choice of a tiling depends on."""
+
+from dataclasses import dataclass
+
+from convolt.graph.ops.conv import Pair
+
+
+@dataclass(frozen=True)
+class Problem:
+    batch: int
+    input_size: Pair
+    output_size: Pair
+    groups: int
+    inputs: int  # channels a group
+    outputs: int  # channels a group
+    filter_size: Pair
+    strides: Pair
+    dilations: Pair
+    pads: Pair  # before the first row and column
+    input_is_pixels: bool  # aligned float16 with adjacent channels, which TMA can read
+    input_is_dense: bool  # pixels evenly spaced across rows and images
+    vectors: int  # per-channel constants in the epilogue
+    has_residual: bool
+    output_bytes: int  # an element
+    output_is_pixels: bool  # takes vector stores
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.output_size[0] * self.output_size[1]
+
+    @property
+    def is_matrix(self) -> bool:
+        """A plain matrix product."""
+        pointwise = (self.filter_size, self.strides, self.pads) == ((1, 1), (1, 1), (0, 0))
+        return pointwise and self.input_size == self.output_size and self.input_is_dense
+
+    def reach(self, axis: int) -> int:
+        """From a filter's first tap to its last."""
+        return (self.filter_size[axis] - 1) * self.dilations[axis]
