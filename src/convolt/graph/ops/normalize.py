@@ -1,0 +1,84 @@
+"""Ops that scale each element by a statistic of its neighbours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape, format_shape
+from convolt.base.errors import Error
+from convolt.graph.node import Node, Op
+from convolt.graph.ops.reduce import check_axes
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """Along one axis, which is not negative. `log` makes it LogSoftmax."""
+
+    axis: int
+    log: bool = False
+
+    def shape(self, *inputs: Node) -> Shape:
+        check_axes((self.axis,), inputs[0].shape)
+        return inputs[0].shape
+
+    def evaluate(self, *inputs: Array) -> Array:
+        shifted = inputs[0] - inputs[0].max(self.axis, keepdims=True, initial=-np.inf)
+        total = np.exp(shifted).sum(self.axis, np.float64, keepdims=True)
+        return np.asarray(shifted - np.log(total) if self.log else np.exp(shifted) / total, np.float32)
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return self.axis == 0
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """(x - mean) / sqrt(variance + epsilon) over `axes`, which are not negative, for any rank.
+
+    Scale and bias are elementwise ops, which a rewrite makes its epilogue. Instance norm is this over the axes from
+    2 on, layer norm over the last ones, and group norm over (2, 3, 4) of a reshape to [N, groups, C / groups, H, W].
+    """
+
+    axes: tuple[int, ...]
+    epsilon: float = 1e-5
+
+    def shape(self, *inputs: Node) -> Shape:
+        check_axes(self.axes, inputs[0].shape)
+        return inputs[0].shape
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x = inputs[0]
+        if not x.size:
+            return x
+        centred = x - x.mean(self.axes, np.float64, keepdims=True)
+        variance = np.square(centred).mean(self.axes, keepdims=True)
+        return np.asarray(centred / np.sqrt(variance + self.epsilon), np.float32)
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return 0 in self.axes
+
+
+@dataclass(frozen=True)
+class LRN(Op):
+    """x / (bias + alpha / size * s) ** beta for an image [N, C, H, W], as in ONNX.
+
+    s is the sum of squares over `size` channels: `(size - 1) // 2` before x's own, and `size // 2` after it.
+    """
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+
+    def shape(self, *inputs: Node) -> Shape:
+        if inputs[0].rank != 4 or self.size < 1:
+            raise Error(f"LRN needs an image and a positive size, not {format_shape(inputs[0].shape)} and {self.size}")
+        return inputs[0].shape
+
+    def evaluate(self, *inputs: Array) -> Array:
+        x = inputs[0]
+        squares = np.pad(np.square(x), [(0, 0), ((self.size - 1) // 2, self.size // 2), (0, 0), (0, 0)])
+        sums = sum(squares[:, first : first + x.shape[1]] for first in range(self.size))
+        return np.asarray(x / (self.bias + self.alpha / self.size * sums) ** self.beta, np.float32)
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return False
