@@ -1,0 +1,99 @@
+"""Ops that pick elements by position."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape, format_shape
+from convolt.base.errors import Error
+from convolt.graph.node import Node, Op
+
+PadMode = Literal["constant", "reflect", "edge", "wrap"]
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Data and integer indices, whose axes replace `axis` (not negative) of the data. Either may be a constant.
+
+    A negative index counts from the end. One that is out of range takes the nearest end.
+    """
+
+    axis: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        data, indices = inputs[0].shape, inputs[1].shape
+        _check_not_empty(data, indices, self.axis)
+        return (*data[: self.axis], *indices, *data[self.axis + 1 :])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        data, indices = inputs
+        return np.asarray(np.take(data, _positions(indices, data.shape[self.axis]), self.axis))
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        data, indices = inputs
+        return data.batched if self.axis == 0 else indices.batched
+
+
+@dataclass(frozen=True)
+class GatherElements(Op):
+    """Data and integer indices of one rank. The result has the shape of the indices, which are read as by `Gather`."""
+
+    axis: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        data, indices = inputs[0].shape, inputs[1].shape
+        if len(data) != len(indices) or any(indices[i] > data[i] for i in range(len(data)) if i != self.axis):
+            raise Error(f"indices of {format_shape(indices)} do not fit data of {format_shape(data)}")
+        _check_not_empty(data, indices, self.axis)
+        return indices
+
+    def evaluate(self, *inputs: Array) -> Array:
+        data, indices = inputs
+        places = list(np.indices(indices.shape, sparse=True))
+        places[self.axis] = _positions(indices, data.shape[self.axis])
+        return np.asarray(data[tuple(places)])
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        data, indices = inputs
+        if self.axis == 0:
+            return data.batched
+        return not (data.batched and indices.batched and data.shape[0] == indices.shape[0])
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """One amount for each axis on each side, none negative. `value` is the filling of mode "constant"."""
+
+    before: Shape
+    after: Shape
+    mode: PadMode = "constant"
+    value: float = 0
+
+    def shape(self, *inputs: Node) -> Shape:
+        shape = inputs[0].shape
+        if len(self.before) != len(shape) or len(self.after) != len(shape):
+            raise Error(f"pads for {len(self.before)} axes do not fit an input of {format_shape(shape)}")
+        padded = tuple(map(sum, zip(self.before, shape, self.after, strict=True)))
+        if self.mode != "constant" and any(old == 0 != new for old, new in zip(shape, padded, strict=True)):
+            raise Error(f"cannot pad the empty {format_shape(shape)} in mode {self.mode!r}")
+        return padded
+
+    def evaluate(self, *inputs: Array) -> Array:
+        amounts = list(zip(self.before, self.after, strict=True))
+        if self.mode == "constant":
+            return np.pad(inputs[0], amounts, constant_values=self.value)
+        return np.pad(inputs[0], amounts, self.mode)
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return self.before[0] + self.after[0] > 0
+
+
+def _positions(indices: Array, length: int) -> Array:
+    signed = indices.astype(np.int64)
+    return np.asarray(np.clip(np.where(signed < 0, signed + length, signed), 0, length - 1))
+
+
+def _check_not_empty(data: Shape, indices: Shape, axis: int) -> None:
+    if data[axis] == 0 and 0 not in indices:
+        raise Error(f"cannot gather from the empty axis {axis} of {format_shape(data)}")

@@ -1,0 +1,34 @@
+"""The product of two stacks of matrices. A product with a constant matrix on the right is faster as a 1x1 `Conv`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape, format_shape
+from convolt.base.errors import Error
+from convolt.graph.node import Node, Op
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """Floats [..., M, K] times [..., K, N], of one rank, at least 2. Leading axes of length 1 broadcast.
+
+    Either input may be a constant.
+    """
+
+    def shape(self, *inputs: Node) -> Shape:
+        left, right = inputs[0].shape, inputs[1].shape
+        stacks = list(zip(left[:-2], right[:-2], strict=False))
+        stacks_fit = all(a == b or 1 in (a, b) for a, b in stacks)
+        if len(left) != len(right) or len(left) < 2 or left[-1] != right[-2] or not stacks_fit:
+            raise Error(f"cannot multiply matrices of {format_shape(left)} and {format_shape(right)}")
+        return (*(b if a == 1 else a for a, b in stacks), left[-2], right[-1])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0] @ inputs[1])
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        if inputs[0].rank == 2:
+            return inputs[1].batched
+        rows = max(source.shape[0] for source in inputs)
+        return any(source.shape[0] != (rows if source.batched else 1) for source in inputs)
