@@ -1,0 +1,29 @@
+"""Reading the files of a model, with errors that name them."""
+
+from pathlib import Path
+
+from convolt.base.errors import Error
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise Error(f"{path}: no such file") from None
+    except OSError as error:
+        raise Error(f"{path}: cannot be read: {error.strerror}") from None
+    if not data:
+        raise Error(f"{path}: the file is empty; download or export it again")
+    if data.startswith(b"version https://git-lfs"):
+        raise Error(f"{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """The file's text without a byte-order mark, and with a line feed for every kind of line ending."""
+    data = read_bytes(path)
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    text = data.decode(encoding, errors="replace")  # comments come in any encoding
+    if "\0" in text:
+        raise Error(f"{path}: this is a binary file, not the text of a network; is it the weights file?")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,38 @@
+"""ONNX files and ModelProtos."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from convolt.base.errors import Error
+from convolt.readers.files import read_bytes
+from convolt.readers.onnx_file.tensors import check_size, load_external, stored_tensors
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(read_bytes(path))
+    except (DecodeError, UnicodeDecodeError):
+        raise Error(f"{path}: truncated, corrupt or not an ONNX model; download or export it again") from None
+    return check_onnx(model, path)
+
+
+def check_onnx(model: onnx.ModelProto, path: Path | None = None) -> onnx.ModelProto:
+    """Check that the model is whole, and load its external data from beside `path`."""
+    try:
+        # A file cut between two fields still parses; the opsets come last, so they are the first to go.
+        if not model.graph.output or not model.opset_import:
+            missing = "opset" if model.graph.output else "graph with outputs"
+            raise Error(f"it has no {missing}, so it is truncated or not an ONNX model; download or export it again")
+        for tensor in stored_tensors(model):
+            if tensor.data_location != onnx.TensorProto.EXTERNAL:
+                check_size(tensor)
+            elif path is None:
+                raise Error(f"the data of tensor {tensor.name!r} is in another file; pass the model's path instead")
+            else:
+                load_external(tensor, path.parent)
+    except Error as error:
+        raise Error(f"{path or 'the ModelProto'}: {error}") from None
+    return model
