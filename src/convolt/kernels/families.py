@@ -2,9 +2,25 @@
 
 from convolt.base.errors import Error
 from convolt.kernels.conv_hopper.lowering import lower_conv_hopper
+from convolt.kernels.elementwise.lowering import lower_elementwise
 from convolt.kernels.job import Call, Family, Job
+from convolt.kernels.lrn.lowering import lower_lrn
+from convolt.kernels.normalize.lowering import lower_normalize
+from convolt.kernels.pool.lowering import lower_pool
+from convolt.kernels.reduce.lowering import lower_reduce
+from convolt.kernels.softmax.lowering import lower_softmax
+from convolt.kernels.topk.lowering import lower_topk
 
-FAMILIES: tuple[Family, ...] = (lower_conv_hopper,)
+FAMILIES: tuple[Family, ...] = (
+    lower_conv_hopper,
+    lower_elementwise,
+    lower_pool,
+    lower_reduce,
+    lower_softmax,
+    lower_normalize,
+    lower_lrn,
+    lower_topk,
+)
 
 
 def choose_kernel(job: Job) -> Call:

@@ -1,0 +1,1 @@
+"""Elementwise formulas, which include every copy, cast and change of layout."""

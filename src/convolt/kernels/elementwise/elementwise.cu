@@ -1,0 +1,28 @@
+// A formula of tensors that lie in much the same order. A thread takes UNROLL vectors, a block's width apart.
+
+KERNEL(THREADS, 1) elementwise(Input input, Epilogue epilogue, Counter<RANK> vectors) {
+  let_later_kernels_start();
+  const int first = blockIdx.x * (THREADS * UNROLL) + threadIdx.x;
+  Place<RANK> places[UNROLL];
+#pragma unroll
+  for (int i = 0; i < UNROLL; i++) {
+    vectors.locate(lesser(first + i * THREADS, vectors.total - 1), places[i].at);
+    places[i].at[RANK - 1] *= WIDTH;
+  }
+  wait_for_earlier_kernels();
+  if (first >= vectors.total) return;
+
+  Input::Packed packed[UNROLL];
+  Epilogue::Operands operands[UNROLL];
+#pragma unroll
+  for (int i = 0; i < UNROLL; i++) {
+    packed[i] = input.load(places[i]);
+    operands[i] = epilogue.load(places[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < UNROLL; i++) {
+    Input::Value values[WIDTH];
+    input.unpack(packed[i], values);
+    if (first + i * THREADS < vectors.total) epilogue.finish(values, places[i], operands[i]);
+  }
+}

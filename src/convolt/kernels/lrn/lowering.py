@@ -1,0 +1,16 @@
+"""An LRN as a launch."""
+
+from convolt.graph.ops.elementwise import split_epilogue
+from convolt.graph.ops.normalize import LRN
+from convolt.kernels.image_walk import walk_image
+from convolt.kernels.job import Call, Job
+from convolt.kernels.source import declare
+from convolt.plan.arguments import Float32
+
+
+def lower_lrn(job: Job) -> Call | None:
+    op = split_epilogue(job.node)[0]
+    if not isinstance(op, LRN):
+        return None
+    arguments = Float32(op.alpha / op.size), Float32(op.beta), Float32(op.bias)
+    return walk_image(job, "lrn/lrn.cu", declare({"SIZE": op.size}), arguments, f"LRN over {op.size} channels")

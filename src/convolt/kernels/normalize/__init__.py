@@ -1,0 +1,1 @@
+"""Instance, group and layer norm."""

@@ -1,0 +1,12 @@
+// Brings each group to zero mean and unit variance.
+
+KERNEL(THREADS, 1) normalize(Input input, Groups groups, Epilogue epilogue, float per_element, float epsilon) {
+  let_later_kernels_start();
+  Member member(input, groups);
+  member.begin();
+  float means[GROUPS_A_TEAM], variances[GROUPS_A_TEAM], scales[GROUPS_A_TEAM];
+  measure(member, per_element, means, variances);
+#pragma unroll
+  for (int i = 0; i < GROUPS_A_TEAM; i++) scales[i] = inverse_deviation(variances[i], epsilon);
+  member.write(epilogue, [&](float x, int group) { return (x - means[group]) * scales[group]; });
+}

@@ -1,0 +1,1 @@
+"""Max, average and Lp pooling."""

@@ -1,0 +1,64 @@
+// A thread pools one vector of channels for one output pixel. Taps outside the image read its edge, so that no load
+// waits for a branch, and are then left out.
+
+// Small windows unroll whole; large ones a row at a time, and huge ones in pieces of a row.
+constexpr int COLUMNS_AT_ONCE = lesser(WINDOW_WIDTH, 16);
+constexpr int ROWS_AT_ONCE = WINDOW_HEIGHT * WINDOW_WIDTH <= 25 ? WINDOW_HEIGHT : 1;
+
+// One axis of the image. An average divides by the taps from `counted_from` up to `counted_to`.
+struct Extent {
+  int size, pad, counted_from, counted_to;
+
+  INLINE int clamped(int at) const { return lesser(greater(at, 0), size - 1); }
+  template <int TAPS, int DILATION> INLINE int counted_taps(int start) const {
+    const int first = ceil_div(greater(counted_from - start, 0), DILATION);
+    const int end = lesser(ceil_div(greater(counted_to - start, 0), DILATION), TAPS);
+    return greater(end - first, 1);
+  }
+};
+
+INLINE Value with_tap(Value pooled, Value tap) {
+  if constexpr (IS_MAX) return math::maximum(pooled, tap);
+  else if constexpr (IS_AVERAGE) return pooled + tap;
+  else if constexpr (POWER == 1) return pooled + fabsf(tap);
+  else if constexpr (POWER == 2) return pooled + tap * tap;
+  else return pooled + fast_exp2(POWER * fast_log2(fabsf(tap)));
+}
+
+INLINE Value finished(Value pooled, float share) {
+  if constexpr (IS_AVERAGE) return pooled * share;
+  else if constexpr (IS_MAX || POWER == 1) return pooled;
+  else if constexpr (POWER == 2) return sqrtf(pooled);
+  else return powf(pooled, 1.0f / POWER);
+}
+
+KERNEL(THREADS, 1) pool(Input input, Epilogue epilogue, Counter<4> vectors, Extent rows, Extent columns) {
+  let_later_kernels_start();
+  const int index = blockIdx.x * THREADS + threadIdx.x;
+  const Place<4> place = image_place<CHANNELS_LAST, WIDTH>(vectors, index);
+  const int top = place.at[2] * ROW_STRIDE - rows.pad, left = place.at[3] * COLUMN_STRIDE - columns.pad;
+  const float share = 1.0f / (rows.counted_taps<WINDOW_HEIGHT, ROW_DILATION>(top) *
+                              columns.counted_taps<WINDOW_WIDTH, COLUMN_DILATION>(left));
+  wait_for_earlier_kernels();
+  if (index >= vectors.total) return;
+
+  const auto operands = epilogue.load(place);
+  Value pooled[WIDTH];
+#pragma unroll
+  for (int i = 0; i < WIDTH; i++) pooled[i] = IS_MAX ? lowest<Value>() : 0;
+#pragma unroll ROWS_AT_ONCE
+  for (int row = 0; row < WINDOW_HEIGHT; row++) {
+#pragma unroll COLUMNS_AT_ONCE
+    for (int column = 0; column < WINDOW_WIDTH; column++) {
+      const int y = top + row * ROW_DILATION, x = left + column * COLUMN_DILATION;
+      const bool counts = EDGE_IS_HARMLESS || (u32(y) < u32(rows.size) && u32(x) < u32(columns.size));
+      Value tap[WIDTH];
+      input.unpack(input.load({place.at[0], place.at[1], rows.clamped(y), columns.clamped(x)}), tap);
+#pragma unroll
+      for (int i = 0; i < WIDTH; i++) pooled[i] = counts ? with_tap(pooled[i], tap[i]) : pooled[i];
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < WIDTH; i++) pooled[i] = finished(pooled[i], share);
+  epilogue.finish(pooled, place, operands);
+}

@@ -1,0 +1,1 @@
+"""Sums, extremes and their places, over any axes."""

@@ -1,0 +1,26 @@
+// A sum, mean, product or extreme of each group.
+
+using Total = Either<is_same<Value, float> || IS_MAX || IS_MIN, Value, i64>;
+
+INLINE Total joined(Total a, Total b) {
+  if constexpr (IS_MAX) return math::maximum(a, b);
+  else if constexpr (IS_MIN) return math::minimum(a, b);
+  else if constexpr (is_same<Total, float>) return IS_PRODUCT ? a * b : a + b;
+  else return IS_PRODUCT ? u64(a) * u64(b) : u64(a) + u64(b);  // wraps around
+}
+
+KERNEL(THREADS, 1) reduce(Input input, Groups groups, Output output, i64 group_size) {
+  let_later_kernels_start();
+  Member member(input, groups);
+  Total totals[GROUPS_A_TEAM];
+  fill(totals, IS_MAX ? lowest<Total>() : IS_MIN ? highest<Total>() : Total(IS_PRODUCT));
+  member.begin();
+  member.for_each_element([&](Value value, int group, int) { totals[group] = joined(totals[group], value); });
+  join_team(totals, [](Total a, Total b) { return joined(a, b); });
+  if (!member.leads()) return;
+
+  Value results[GROUPS_A_TEAM];
+#pragma unroll
+  for (int i = 0; i < GROUPS_A_TEAM; i++) results[i] = IS_MEAN ? math::divide(totals[i], Total(group_size)) : totals[i];
+  output.store(member.first, results);
+}

@@ -1,0 +1,1 @@
+"""The indices of the k largest or smallest elements."""

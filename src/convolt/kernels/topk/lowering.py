@@ -1,0 +1,51 @@
+"""A TopK as a launch."""
+
+from convolt.base.arrays import ceil_div
+from convolt.graph.ops.ranking import TopK
+from convolt.kernels.job import Call, Job
+from convolt.kernels.source import KernelSource, declare
+from convolt.kernels.tensors import (
+    Loops,
+    axes_of,
+    counter,
+    in_memory_order,
+    merged,
+    places,
+    power_of_two_from,
+    tensor_header,
+)
+from convolt.plan.arguments import Int32
+
+_OUTPUT, _INPUT = 0, 1  # among the views
+_LOADS_AT_ONCE = 12
+_LARGEST_ENTRY_BYTES = 16
+
+
+def lower_topk(job: Job) -> Call | None:
+    op = job.node.op
+    if not isinstance(op, TopK):
+        return None
+    (x,) = job.node.inputs
+    views = [job.output, job.view_of(x)]
+    axes = axes_of(views, like=_INPUT)
+    ranked = axes.pop(op.axis)
+    rows = merged(in_memory_order(axes, _INPUT), len(views))
+    loops = Loops(views, [*rows, ranked], along=len(rows))
+    threads = min(1024, power_of_two_from(max(32, 2 * op.k, ceil_div(ranked.largest, _LOADS_AT_ONCE))))
+    constants = {
+        "RANK": len(loops.axes),
+        "THREADS": threads,
+        "AT_ONCE": min(_LOADS_AT_ONCE, ceil_div(ranked.largest, threads)),
+        "ONE_ROUND": 2 * op.k <= threads,
+        "LARGEST": op.largest,
+    }
+    tensors = loops.declare_tensor("Input", _INPUT) + loops.declare_tensor("Output", _OUTPUT)
+    declarations = tensor_header() + declare(constants, {"Value": x.dtype}) + tensors
+    return Call(
+        KernelSource("topk/topk.cu", declarations, ("include/ranking.cuh",)),
+        grid=(places(rows), 1, 1),
+        threads=threads,
+        arguments=(loops.tensor(_INPUT), loops.tensor(_OUTPUT), counter(rows), Int32(op.k)),
+        summary=f"top {op.k}",
+        shared_bytes=(threads + threads // 32) * _LARGEST_ENTRY_BYTES,
+    )
