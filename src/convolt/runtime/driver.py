@@ -1,0 +1,116 @@
+"""The CUDA driver, with its failures as `convolt.Error`."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from convolt.base.errors import Error
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+OUT_OF_MEMORY = 2
+_MEANS_NO_GPU = (34, 100)  # the toolkit's stub library; no device
+_REBUILD = "the engine was built for another GPU or a newer driver; build it again on this machine"
+_RESTART = "a kernel failed, and CUDA cannot be used again until the process is restarted"
+_ADVICE = {
+    "CUDA_ERROR_OUT_OF_MEMORY": "free some GPU memory; `nvidia-smi` shows who holds it",
+    "CUDA_ERROR_NO_BINARY_FOR_GPU": _REBUILD,
+    "CUDA_ERROR_INVALID_IMAGE": _REBUILD,
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": _REBUILD,
+    "CUDA_ERROR_ILLEGAL_ADDRESS": _RESTART,
+    "CUDA_ERROR_ILLEGAL_INSTRUCTION": _RESTART,
+    "CUDA_ERROR_MISALIGNED_ADDRESS": _RESTART,
+    "CUDA_ERROR_LAUNCH_FAILED": _RESTART,
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": "the NVIDIA driver was updated while in use; run `sudo reboot`",
+    "CUDA_ERROR_DEVICE_UNAVAILABLE": "another process has the GPU to itself; `nvidia-smi` shows which",
+}
+
+_process_that_started_cuda: int | None = None
+
+
+class DriverError(Error):
+    """A driver call that failed. `code` is its CUresult."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@cache
+def bindings() -> Any:
+    """The `cuda.bindings.driver` module, for its types and constants."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise Error("using the GPU needs cuda-bindings; install it with: pip install 'convolt[cu13]'") from error
+    return driver
+
+
+class _CheckedCalls:
+    """`cuda.cuSomething(...)` raises on failure, and returns what follows the status: nothing, a value or a tuple."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if not name.startswith("cu"):
+            raise AttributeError(name)
+        function = getattr(bindings(), name)
+
+        def checked(*arguments: Any) -> Any:
+            result = function(*arguments)
+            if result[0]:
+                raise _failure(name, result[0])
+            return result[1] if len(result) == 2 else result[1:]
+
+        setattr(self, name, checked)
+        return checked
+
+
+cuda = _CheckedCalls()
+
+
+def is_forked_child() -> bool:
+    """Whether CUDA was started in a parent of this process, and so cannot be used here."""
+    return _process_that_started_cuda not in (None, os.getpid())
+
+
+def gpu_count() -> int:
+    """0 only where there is no GPU or no driver. A GPU that is there but cannot be used is an error."""
+    global _process_that_started_cuda
+    try:
+        library = ctypes.CDLL(_LIBRARY)
+    except OSError:
+        return 0
+    try:
+        bindings()
+    except Error:
+        if library.cuInit(0) in _MEANS_NO_GPU:
+            return 0
+        raise
+    try:
+        cuda.cuInit(0)
+    except DriverError as error:
+        if error.code in _MEANS_NO_GPU:
+            return 0
+        raise
+    _process_that_started_cuda = _process_that_started_cuda or os.getpid()
+    _require_recent_driver()
+    return int(cuda.cuDeviceGetCount())
+
+
+def _require_recent_driver() -> None:
+    version, needed_major = cuda.cuDriverGetVersion(), bindings().CUDA_VERSION // 1000
+    if version // 1000 < needed_major:
+        raise Error(
+            f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, but cuda-bindings needs "
+            f"{needed_major}.0; update the driver (on Ubuntu: sudo ubuntu-drivers install), or pass device='cpu'"
+        )
+
+
+def _failure(call: str, status: Any) -> DriverError:
+    if is_forked_child():
+        advice = "CUDA does not survive a fork; start workers with multiprocessing.get_context('spawn')"
+    else:
+        advice = _ADVICE.get(status.name, "`nvidia-smi` shows the state of the GPU and its driver")
+    return DriverError(f"{call} failed with {status.name}: {advice}", int(status))

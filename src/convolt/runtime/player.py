@@ -1,0 +1,151 @@
+"""Runs a program."""
+
+import math
+import threading
+import weakref
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from convolt.base.arrays import Array, Shape, itemsize
+from convolt.base.errors import Error
+from convolt.plan.plan import Port, Program
+from convolt.runtime.array import GpuArray
+from convolt.runtime.device import Device
+from convolt.runtime.driver import cuda
+from convolt.runtime.graphs import Graph, LoadedPlan, Run
+from convolt.runtime.memory import Pool
+from convolt.runtime.ports import batch_of, require_in_place, shape_at
+from convolt.runtime.resident import Resident
+from convolt.runtime.staging import Staging
+from convolt.runtime.streams import Stream, StreamLike, Timeline, stream_handle
+
+_CLOSED = "the engine is closed; compile or load it again"
+
+
+class Player:
+    """A program loaded on a device. Any thread may call it on any stream; its runs take turns in the arena.
+
+    Arrays are given in the order of `inputs` and `outputs`, with a batch from 1 to `max_batch`.
+    """
+
+    def __init__(self, program: Program, device: Device) -> None:
+        plans = sorted(program.plans, key=lambda plan: plan.max_batch)
+        self.device = device
+        self._largest = plans[-1]
+        self.inputs, self.outputs, self.max_batch = self._largest.inputs, self._largest.outputs, self._largest.max_batch
+        self._stream = Stream(device)
+        self.resident = Resident(program, device, self._stream)
+        with device:
+            self._plans = [LoadedPlan(plan, self.resident, program.target.has_dependent_launch) for plan in plans]
+        self._batches = [plan.max_batch for plan in plans]
+        self._timeline = Timeline(device)
+        self._pool = Pool(device)
+        self._staging: Staging | None = None
+        self._staging_lock = threading.Lock()
+        self._bound: weakref.WeakSet[Graph] = weakref.WeakSet()
+        self._closed = False
+
+    def run_host(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run and wait. The inputs may have any strides, and are cast to the ports' dtypes."""
+        batch = batch_of(inputs, self._largest)
+        with self.device, self._staging_lock:
+            self._require_open()
+            self._staging = self._staging or Staging(self.device, self._largest, self._stream)
+            return self._staging.round_trip(inputs, batch, self._launch)
+
+    def run(
+        self, inputs: Sequence[GpuArray], stream: StreamLike = None, outputs: Sequence[GpuArray] | None = None
+    ) -> list[GpuArray]:
+        """Enqueue a run, by default into fresh outputs. Each array must lie as its port says (see `ports.lies_as`)."""
+        self._require_open()
+        batch, handle = batch_of(inputs, self._largest), stream_handle(stream)
+        if outputs is None:
+            outputs = [self._from_pool(port, self._shape(port, batch), handle) for port in self.outputs]
+        run = self._checked_run(batch, inputs, outputs)
+        for array in (*inputs, *outputs):
+            array.lend_to(handle)
+        with self.device:
+            self._launch(run, stream, handle)
+        for array in outputs:
+            array.written_by = self._timeline
+        return list(outputs)
+
+    def bind(self, inputs: Sequence[GpuArray], outputs: Sequence[GpuArray] | None = None) -> "BoundRun":
+        """Fix the buffers of a run, so that enqueueing it costs the least. The arrays are as for `run`."""
+        self._require_open()
+        batch = batch_of(inputs, self._largest)
+        if outputs is None:
+            outputs = [GpuArray.empty(self.device, self._shape(p, batch), p.dtype, p.layout) for p in self.outputs]
+        run = self._checked_run(batch, inputs, outputs)
+        with self.device, self._timeline.lock:
+            self._require_open()
+            graph = self._plan_for(batch).new_graph(run)
+            self._bound.add(graph)
+        for array in inputs:
+            array.lend_to(None)
+        for array in outputs:
+            array.written_by = self._timeline
+        return BoundRun(self, graph, self._timeline, tuple(inputs), tuple(outputs))
+
+    def close(self) -> None:
+        """Wait for the runs in flight and free everything. Outputs that were handed out stay valid."""
+        with self._staging_lock, self._timeline.lock:
+            self._closed = True
+            for part in (*self._bound, *self._plans, self.resident, self._staging, self._stream):
+                if part:
+                    part.close()
+            self._pool.empty()
+
+    def _launch(self, run: Run, stream: StreamLike, handle: int) -> None:
+        with self._timeline.lock:
+            self._require_open()
+            _enqueue(self._plan_for(run.batch).graph_for(run), self._timeline, stream, handle)
+
+    def _plan_for(self, batch: int) -> LoadedPlan:
+        return self._plans[bisect_left(self._batches, batch)]
+
+    def _shape(self, port: Port, batch: int) -> Shape:
+        return shape_at(port, self._largest, batch)
+
+    def _from_pool(self, port: Port, shape: Shape, stream: int) -> GpuArray:
+        lease = self._pool.take(math.prod(shape) * itemsize(port.dtype), stream)
+        return GpuArray(self.device, lease.memory.address, shape, port.dtype, port.strides, lease)
+
+    def _checked_run(self, batch: int, inputs: Sequence[GpuArray], outputs: Sequence[GpuArray]) -> Run:
+        if len(outputs) != len(self.outputs):
+            raise Error(f"the network has {len(self.outputs)} outputs, but got {len(outputs)}")
+        arrays = (*inputs, *outputs)
+        for port, array in zip((*self.inputs, *self.outputs), arrays, strict=True):
+            require_in_place(port, self._shape(port, batch), array)
+        return Run(batch, tuple([array.address for array in arrays]))
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise Error(_CLOSED)
+
+
+class BoundRun:
+    """`run(stream)` enqueues one run from `inputs` into `outputs`. The caller orders what writes the inputs."""
+
+    def __init__(
+        self,
+        player: Player,
+        graph: Graph,
+        timeline: Timeline,
+        inputs: tuple[GpuArray, ...],
+        outputs: tuple[GpuArray, ...],
+    ) -> None:
+        self._player, self._graph, self._timeline = player, graph, timeline
+        self.inputs, self.outputs = inputs, outputs
+
+    def __call__(self, stream: StreamLike = None) -> None:
+        with self._player.device, self._timeline.lock:
+            if self._graph.closed:
+                raise Error(_CLOSED)
+            _enqueue(self._graph, self._timeline, stream, stream_handle(stream))
+
+
+def _enqueue(graph: Graph, timeline: Timeline, stream: StreamLike, handle: int) -> None:
+    timeline.hold_back(handle)
+    cuda.cuGraphLaunch(graph.handle, handle)
+    timeline.advance(stream, handle)
