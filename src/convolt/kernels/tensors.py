@@ -111,11 +111,11 @@ class Loops:
     def is_ragged(self) -> bool:
         return not self.axes[self.along].divides_by(self.width)
 
-    def widened_for(self, *indices: int) -> "Loops":
+    def widened_for(self, *indices: int, limit: int = _WIDEST) -> "Loops":
         """With the widest vectors that are whole in all these views, and no longer than the axis calls for."""
         narrowest = min(itemsize(self.views[index].dtype) for index in indices)
         length = self.axes[self.along].largest
-        loops = replace(self, width=min(_WIDEST, VECTOR_BYTES // narrowest))
+        loops = replace(self, width=min(limit, VECTOR_BYTES // narrowest))
         while loops.width > 1 and (loops.width >= 2 * length or not all(map(loops.has_whole_vectors, indices))):
             loops = replace(loops, width=loops.width // 2)
         return loops
