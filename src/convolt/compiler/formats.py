@@ -8,6 +8,7 @@ from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.elementwise import split_epilogue
+from convolt.graph.ops.tower import Tower
 from convolt.graph.ops.views import Reshape, Transpose
 
 PIXEL_ALIGNMENT = 8  # channels: the 16 bytes that TMA and vector loads need
@@ -32,7 +33,7 @@ PIXELS = Format("float16", _CHANNELS_LAST, padded=True)
 
 
 def is_convolution(node: Node) -> bool:
-    return isinstance(split_epilogue(node)[0], (Conv, ConvTranspose))
+    return isinstance(split_epilogue(node)[0], (Conv, ConvTranspose, Tower))
 
 
 def feeding_convolutions(graph: Graph) -> set[Node]:

@@ -13,8 +13,11 @@ from convolt.compiler.weights import WeightStore
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.kernels.source import KernelSource
+from convolt.kernels.tower.arrangement import beats_separate_layers
 from convolt.plan.plan import Port, Program
 from convolt.rewrites import optimise
+from convolt.rewrites.dense_chains import fuse_dense_chains
+from convolt.rewrites.towers import fuse_towers
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ def build_program(
     sources: dict[str, KernelSource] = {}
     for batch in sorted(batches or [graph.batch]):
         sized = graph if batch == graph.batch else graph.with_batch(batch)
+        if rewrite:
+            sized = _fuse_for_target(sized, target, precision)
         ports = _ports(sized.inputs, inputs), _ports(sized.outputs, outputs)
         plan, plan_sources = make_plan(sized, target, precision, *ports, weights)
         program.plans.append(plan)
@@ -53,6 +58,13 @@ def build_program(
         program.kernels = dict(zip(sources, images.build_images(list(sources.values()), target), strict=True))
         program.weights = dict(zip(used, packed, strict=True))
     return program
+
+
+def _fuse_for_target(graph: Graph, target: Target, precision: Precision) -> Graph:
+    """The rewrites whose worth depends on the GPU and the batch."""
+    if target.tier != "hopper" or precision != "fp16":
+        return graph
+    return fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))
 
 
 def _ports(nodes: Mapping[str, Node], storage: Mapping[str, Storage]) -> dict[str, Port]:

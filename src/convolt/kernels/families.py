@@ -2,6 +2,7 @@
 
 from convolt.base.errors import Error
 from convolt.kernels.conv_hopper.lowering import lower_conv_hopper
+from convolt.kernels.dense.lowering import lower_dense
 from convolt.kernels.elementwise.lowering import lower_elementwise
 from convolt.kernels.job import Call, Family, Job
 from convolt.kernels.lrn.lowering import lower_lrn
@@ -10,8 +11,11 @@ from convolt.kernels.pool.lowering import lower_pool
 from convolt.kernels.reduce.lowering import lower_reduce
 from convolt.kernels.softmax.lowering import lower_softmax
 from convolt.kernels.topk.lowering import lower_topk
+from convolt.kernels.tower.lowering import lower_tower
 
 FAMILIES: tuple[Family, ...] = (
+    lower_tower,
+    lower_dense,
     lower_conv_hopper,
     lower_elementwise,
     lower_pool,

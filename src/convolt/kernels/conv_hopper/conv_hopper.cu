@@ -26,10 +26,10 @@ struct Multiplier {
     held_pixels = held_filters = 0;
   }
 
-  INLINE u64 pixel_operand(int block, int tap) const {
+  INLINE Operand pixel_operand(int block, u32 tap) const {
     const int shift = WALK == LINEAR ? 0 : tap / TAPS_X * DILATION_Y * pitch + tap % TAPS_X * DILATION_X;
     const int row = WALK == PATCH ? 8 * block * PATCH_PITCH + 8 * warpgroup : (warpgroup * BLOCKS + block) * 64;
-    return swizzled_operand<ROW_BYTES>(pixels.data(), (WALK == PATCH ? PATCH_PITCH : 8) * ROW_BYTES) + (row + shift) * (ROW_BYTES / 16);
+    return swizzled_operand<ROW_BYTES>(pixels.data(), (WALK == PATCH ? PATCH_PITCH : 8) * ROW_BYTES) + (row + shift) * ROW_BYTES;
   }
 
   template <int CHANNELS> INLINE void multiply_chunk(bool is_first) {
@@ -45,8 +45,8 @@ struct Multiplier {
         for (int k = 0; k < CHANNELS / 16; k++)
 #pragma unroll
           for (int block = 0; block < BLOCKS; block++)
-            mma(sums[block], pixel_operand(block, first_tap + tap) + 2 * k,
-                swizzled_operand<ROW_BYTES>(filters.data()) + tap * (TAP_BYTES / 16) + 2 * k, !is_first || first_tap || tap || k);
+            mma(sums[block], pixel_operand(block, first_tap + tap) + 32 * k,
+                swizzled_operand<ROW_BYTES>(filters.data()) + (tap * TAP_BYTES + 32 * k), !is_first || first_tap || tap || k);
       mma_commit();
       mma_wait<1>();
       release();

@@ -22,16 +22,22 @@ template <int SLOTS, int SLOT_BYTES> struct Ring {
   }
 };
 
-// Descriptors of wgmma operands. Adding n to one moves its start by 16 n bytes.
+// The descriptor of a wgmma operand.
+struct Operand {
+  u32 low, high;
+  INLINE Operand operator+(int bytes) const { return {low + (bytes >> 4), high}; }
+  INLINE operator u64() const { return u64(high) << 32 | low; }
+};
+
 // Rows of ROW_BYTES (32, 64 or 128), swizzled as TMA does it; groups of eight rows lie `group_bytes` apart.
 // The swizzle follows the bits of the address itself, so an operand may start at any row.
-template <int ROW_BYTES> INLINE u64 swizzled_operand(u32 address, u32 group_bytes = 8 * ROW_BYTES) {
-  constexpr u64 MODE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
-  return (address & 0x3FFFF) >> 4 | 1ull << 16 | u64(group_bytes >> 4) << 32 | MODE << 62;
+template <int ROW_BYTES> INLINE Operand swizzled_operand(u32 address, u32 group_bytes = 8 * ROW_BYTES) {
+  constexpr u32 MODE = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
+  return {((address & 0x3FFFF) >> 4) + (1 << 16), group_bytes >> 4 | MODE << 30};
 }
 template <int ROW_BYTES> INLINE u32 swizzle(u32 offset) { return offset ^ (offset >> 3 & (ROW_BYTES - 16)); }
 
 // Rows of 16 bytes. The next eight channels of the same rows lie `plane_bytes` further on.
-INLINE u64 planar_operand(u32 address, u32 group_bytes, u32 plane_bytes) {
-  return (address & 0x3FFFF) >> 4 | u64(plane_bytes >> 4) << 16 | u64(group_bytes >> 4) << 32;
+INLINE Operand planar_operand(u32 address, u32 group_bytes, u32 plane_bytes) {
+  return {((address & 0x3FFFF) >> 4) + (plane_bytes >> 4 << 16), group_bytes >> 4};
 }

@@ -1,0 +1,86 @@
+"""A run of layers over small boards, as a program for one kernel.
+
+The program works on the `board`, which starts as the op's first input and ends as its result. Beside it there is
+one `kept` board (a shortcut) and one vector of `gates` for each sample. Numbers in steps index the op's inputs.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape
+from convolt.graph.node import Node, Op
+from convolt.graph.ops.conv import Conv
+from convolt.graph.ops.dense import DenseChain
+from convolt.graph.ops.formula import Formula
+
+
+@dataclass(frozen=True)
+class Convolve:
+    """1x1, or 3x3 with a border of zeros."""
+
+    filters: int
+
+
+@dataclass(frozen=True)
+class Operand:
+    kind: Literal["board", "kept", "vector", "gates"]
+    place: int = 0  # for a per-channel vector its input, and for gates the first one that is used
+
+
+@dataclass(frozen=True)
+class Apply:
+    formula: Formula
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True)
+class Keep:
+    pass
+
+
+@dataclass(frozen=True)
+class Excite:
+    """The gates become a dense chain of the board's mean."""
+
+    chain: DenseChain
+    constants: tuple[int, ...]
+
+
+TowerStep = Convolve | Apply | Keep | Excite
+
+
+@dataclass(frozen=True)
+class Tower(Op):
+    steps: tuple[TowerStep, ...]
+
+    def filters(self, inputs: tuple[Node, ...]) -> list[Node]:
+        return [inputs[step.filters] for step in self.steps if isinstance(step, Convolve)]
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape[0], self.filters(inputs)[-1].shape[0], *inputs[0].shape[2:]
+
+    def evaluate(self, *inputs: Array) -> Array:
+        board = kept = gates = inputs[0]
+
+        def value(operand: Operand) -> Array:
+            if operand.kind == "gates":
+                return gates[:, operand.place : operand.place + board.shape[1]]
+            return inputs[operand.place] if operand.kind == "vector" else kept if operand.kind == "kept" else board
+
+        for step in self.steps:
+            if isinstance(step, Convolve):
+                pad = inputs[step.filters].shape[2] // 2
+                board = Conv(pads_before=(pad, pad), pads_after=(pad, pad)).evaluate(board, inputs[step.filters])
+            elif isinstance(step, Apply):
+                board = step.formula.evaluate(*map(value, step.operands))
+            elif isinstance(step, Keep):
+                kept = board
+            else:
+                mean = np.mean(board, (2, 3), keepdims=True)
+                gates = step.chain.evaluate(mean, *(inputs[index] for index in step.constants))
+        return board
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return False

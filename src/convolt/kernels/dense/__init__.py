@@ -1,0 +1,1 @@
+"""Small fully connected layers, several to a launch."""

@@ -1,0 +1,41 @@
+// A chain of small fully connected layers and maybe a softmax. A block holds all the weights and takes SAMPLES samples.
+
+INLINE void write_softmax(const float* logits, Output* to, i64 stride, int lane) {
+  float largest = logits[0], total = 0;
+  for (int i = lane; i < OUTPUTS; i += 32) largest = max_or_nan(largest, logits[i]);
+#pragma unroll
+  for (int distance = 16; distance; distance /= 2) largest = max_or_nan(largest, shuffle_xor(largest, distance));
+  for (int i = lane; i < OUTPUTS; i += 32) total += math::exp(logits[i] - largest);
+#pragma unroll
+  for (int distance = 16; distance; distance /= 2) total += shuffle_xor(total, distance);
+  for (int i = lane; i < OUTPUTS; i += 32) to[i * stride] = convert<Output>(math::exp(logits[i] - largest) / total);
+}
+
+KERNEL(THREADS, 1) dense(Image<Input> input, const char* packed, Image<Output> output, int batch) {
+  let_later_kernels_start();
+  char* constants = shared_memory();
+  float* buffers = (float*)(constants + CONSTANT_BYTES);
+#pragma unroll 8
+  for (int i = threadIdx.x; i < CONSTANT_BYTES / 16; i += THREADS) ((Vector<u32, 4>*)constants)[i] = ((const Vector<u32, 4>*)packed)[i];
+  wait_for_earlier_kernels();
+
+  const int first = blockIdx.x * SAMPLES;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < SAMPLES * PADDED_INPUTS; i += THREADS) {
+    const int sample = i / PADDED_INPUTS, k = i % PADDED_INPUTS;
+    const Input* from = input.pixel(first + sample, k / WIDTH % HEIGHT, k % WIDTH) + k / (HEIGHT * WIDTH) * input.channel_stride;
+    buffers[sample * PITCH + k] = k < CHANNELS * HEIGHT * WIDTH && first + sample < batch ? convert<float>(*from) : 0;
+  }
+  const float* results = Chain::run(constants, buffers, threadIdx.x, [] { sync_block(); });
+
+  if (SOFTMAX) {
+    const int sample = threadIdx.x / 32;
+    if (sample < SAMPLES && first + sample < batch)
+      write_softmax(results + sample * PITCH, output.pixel(first + sample, 0, 0), output.channel_stride, threadIdx.x % 32);
+    return;
+  }
+  for (int i = threadIdx.x; i < SAMPLES * OUTPUTS; i += THREADS) {
+    const int sample = i / OUTPUTS, k = i % OUTPUTS;
+    if (first + sample < batch) output.pixel(first + sample, 0, 0)[k * output.channel_stride] = convert<Output>(results[sample * PITCH + k]);
+  }
+}

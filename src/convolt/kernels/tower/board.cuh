@@ -1,0 +1,126 @@
+// A team's boards. Between layers they are sums in registers; during a layer they are operands in shared memory.
+//
+// There a board is WIDTH / 8 planes of 16-byte cells. Its lines are PITCH cells apart, so that neighbouring lines
+// share one zero between them, and a filter tap is only another start address. The 64 rows of a product are eight
+// groups of eight neighbouring cells, GROUP_STEP apart.
+constexpr int PITCH = BOARD_WIDTH + 1, GROUP_STEP = BOARD_WIDTH == 8 ? PITCH : 8, FIRST_CELL = PITCH + 1;
+constexpr int PLANE_BYTES = ((BOARD_HEIGHT + 2) * PITCH + 1) * 16, BOARD_BYTES = WIDTH / 8 * PLANE_BYTES;
+constexpr int TEAM_THREADS = 128 * WARPGROUPS, TEAM_BLOCKS = WARPGROUPS * BLOCKS, BOARDS = TEAM_BLOCKS / BOARD_BLOCKS;
+
+// Each team's scratch memory, in floats: every warp's per-channel constants, then what squeeze-and-excitation needs.
+constexpr int WARP_SUMS_AT = 4 * WARPGROUPS * VECTORS * WIDTH;
+constexpr int DENSE_AT = WARP_SUMS_AT + (GATE_PITCH ? 4 * TEAM_BLOCKS * WIDTH : 0), SCRATCH_FLOATS = DENSE_AT + 2 * BOARDS * GATE_PITCH;
+
+struct Cell {
+  int board, y, x;
+  INLINE Cell(int team_block, int row) : board(team_block / BOARD_BLOCKS) {
+    const int position = (team_block % BOARD_BLOCKS * 8 + row / 8) * GROUP_STEP + row % 8;
+    y = position / PITCH, x = position % PITCH;
+  }
+  INLINE bool on_board() const { return y < BOARD_HEIGHT && x < BOARD_WIDTH; }
+};
+
+struct Boards {
+  u32 memory, discard;  // `discard` takes the rows that are on no board
+  float* scratch;
+  int team, warpgroup, warp, lane;  // within the block, the team, the warpgroup and the warp
+  const float* gates;
+  float sums[BLOCKS][WIDTH / 2];
+  u32 kept_halves[BLOCKS][WIDTH / 4];
+
+  // Sum `i` of a block belongs to this channel and cell.
+  INLINE int channel(int i) const { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+  INLINE Cell cell(int block, int i) const { return Cell(warpgroup * BLOCKS + block, 16 * warp + i / 2 % 2 * 8 + lane / 4); }
+  INLINE void sync() const { sync_threads(1 + team, TEAM_THREADS); }
+
+  template <class Visit> INLINE void for_each(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < WIDTH / 2; i++)
+#pragma unroll
+      for (int block = 0; block < BLOCKS; block++) visit(block, i);
+  }
+
+  template <class T> INLINE void read(const Image<T>& input, int first_sample, int batch) {
+    for_each([&](int block, int i) {
+      const Cell at = cell(block, i);
+      const bool exists = i / 4 * 8 < INPUTS && channel(i) < INPUTS && at.on_board() && first_sample + at.board < batch;
+      sums[block][i] = exists ? convert<float>(input.pixel(first_sample + at.board, at.y, at.x)[channel(i) * input.channel_stride]) : 0;
+    });
+  }
+
+  template <class T> INLINE void write(const Image<T>& output, int first_sample, int batch) {
+    for_each([&](int block, int i) {
+      const Cell at = cell(block, i);
+      if (i / 4 * 8 < OUTPUTS && channel(i) < OUTPUTS && at.on_board() && first_sample + at.board < batch)
+        output.pixel(first_sample + at.board, at.y, at.x)[channel(i) * output.channel_stride] = convert<T>(sums[block][i]);
+    });
+  }
+
+  // The sums replace the previous layer's input in place.
+  INLINE void publish() const {
+    sync();
+#pragma unroll
+    for (int block = 0; block < BLOCKS; block++) {
+      const Cell at(warpgroup * BLOCKS + block, 16 * warp + lane % 16);
+      const u32 row = memory + at.board * BOARD_BYTES + lane / 16 * PLANE_BYTES + (FIRST_CELL + at.y * PITCH + at.x) * 16;
+#pragma unroll
+      for (int j = 0; j < WIDTH / 16; j++) {
+        const float* v = sums[block] + 8 * j;
+        const u32 halves[4] = {pack_halves(v[0], v[1]), pack_halves(v[2], v[3]), pack_halves(v[4], v[5]), pack_halves(v[6], v[7])};
+        constexpr bool ALL_ON_BOARD = BOARD_WIDTH == 8 && BOARD_HEIGHT % 8 == 0;
+        store_matrices(ALL_ON_BOARD || at.on_board() ? row + 2 * j * PLANE_BYTES : discard, halves);
+      }
+    }
+    fence_async();
+    sync();
+  }
+
+  INLINE Operand operand(int block, u32 tap) const {
+    const u32 team_block = warpgroup * BLOCKS + block, first = team_block % BOARD_BLOCKS * 8 * GROUP_STEP + tap / 3 * PITCH + tap % 3;
+    return planar_operand(memory, 16 * GROUP_STEP, PLANE_BYTES) + (team_block / BOARD_BLOCKS * BOARD_BYTES + 16 * first);
+  }
+
+  INLINE float* warp_vectors() const { return scratch + (4 * warpgroup + warp) * VECTORS * WIDTH; }
+  INLINE void prefetch_vectors(const float* vectors) const {
+#pragma unroll
+    for (int i = 0; i < VECTORS * WIDTH; i += 128)
+      if (i + 4 * lane < VECTORS * WIDTH) copy_async<16>(shared_address(warp_vectors() + i + 4 * lane), vectors + i + 4 * lane);
+  }
+
+  // What the generated epilogues are made of.
+  INLINE float vector(int index, int i) const { return ((const Vector<float, 2>*)warp_vectors())[(index * WIDTH + channel(i - i % 2)) / 2].items[i % 2]; }
+  INLINE float gate(int first, int block, int i) const {
+    return gates[cell(block, 0).board * GATE_PITCH + first + (CHANNELS == WIDTH ? channel(i) : lesser(channel(i), CHANNELS - 1))];
+  }
+  INLINE float kept(int block, int i) const {
+    float pair[2];
+    unpack_halves(kept_halves[block][i / 2], pair[0], pair[1]);
+    return pair[i % 2];
+  }
+  INLINE void keep() {
+    for_each([&](int block, int i) {
+      if (i % 2) kept_halves[block][i / 2] = pack_halves(sums[block][i - 1], sums[block][i]);
+    });
+  }
+
+  template <class Chain> INLINE void excite(const char* constants) {
+    float* warp_sums = scratch + WARP_SUMS_AT;
+    for_each([&](int block, int i) {
+      if (i % 4 >= 2) return;
+      float sum = (cell(block, i).on_board() ? sums[block][i] : 0) + (cell(block, i + 2).on_board() ? sums[block][i + 2] : 0);
+#pragma unroll
+      for (int distance = 4; distance < 32; distance *= 2) sum += shuffle_xor(sum, distance);
+      if (lane < 4) warp_sums[((warpgroup * BLOCKS + block) * 4 + warp) * WIDTH + channel(i)] = sum;
+    });
+    sync();
+    const int thread = 128 * warpgroup + 32 * warp + lane;
+    for (int i = thread; i < BOARDS * GATE_PITCH; i += TEAM_THREADS) {
+      const int board = i / greater(GATE_PITCH, 1), c = i - board * GATE_PITCH;
+      float sum = 0;
+#pragma unroll
+      for (int part = 0; part < 4 * BOARD_BLOCKS; part++) sum += c < CHANNELS ? warp_sums[(4 * BOARD_BLOCKS * board + part) * WIDTH + c] : 0;
+      scratch[DENSE_AT + i] = sum * (1.0f / (BOARD_HEIGHT * BOARD_WIDTH));
+    }
+    gates = Chain::run(constants, scratch + DENSE_AT, thread, [&] { sync(); });
+  }
+};

@@ -1,0 +1,52 @@
+"""A tower's constants. Output channels past the last repeat it, so that they stay finite wherever it does."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape, round_up
+from convolt.graph.node import Node, Op
+from convolt.kernels.halves import to_halves
+
+
+@dataclass(frozen=True)
+class PackTowerFilters(Op):
+    """Layer after layer, each as [tap, plane of eight inputs, output, 8]."""
+
+    width: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        return (sum(self.width * round_up(x.shape[1], 16) * x.shape[2] * x.shape[3] for x in inputs),)
+
+    def dtype(self, *inputs: Node) -> str:
+        return "float16"
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.concatenate([self._layer(filters).ravel() for filters in inputs])
+
+    def _layer(self, filters: Array) -> Array:
+        outputs, channels = filters.shape[:2]
+        taps = to_halves(filters).reshape(outputs, channels, -1)[np.minimum(np.arange(self.width), outputs - 1)]
+        planes = np.pad(taps, [(0, 0), (0, -channels % 16), (0, 0)]).reshape(self.width, -1, 8, taps.shape[2])
+        return planes.transpose(3, 1, 0, 2)
+
+
+@dataclass(frozen=True)
+class PackTowerVectors(Op):
+    """[layer, vector, channel], from the vectors of all layers in order."""
+
+    width: int
+    counts: tuple[int, ...]  # of each layer's vectors
+
+    def shape(self, *inputs: Node) -> Shape:
+        return len(self.counts), max(1, *self.counts), self.width
+
+    def dtype(self, *inputs: Node) -> str:
+        return "float32"
+
+    def evaluate(self, *inputs: Array) -> Array:
+        packed = np.zeros(self.shape(), np.float32)
+        places = [(layer, index) for layer, count in enumerate(self.counts) for index in range(count)]
+        for place, vector in zip(places, inputs, strict=True):
+            packed[place] = vector.ravel()[np.minimum(np.arange(self.width), vector.size - 1)]
+        return packed
