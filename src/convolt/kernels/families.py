@@ -1,14 +1,20 @@
 """The kernel families, in the order they are asked: fast paths before the general kernel for the same op."""
 
 from convolt.base.errors import Error
+from convolt.kernels.conv_fma.lowering import lower_conv_fma
 from convolt.kernels.conv_hopper.lowering import lower_conv_hopper
 from convolt.kernels.dense.lowering import lower_dense
+from convolt.kernels.depthwise.lowering import lower_depthwise
 from convolt.kernels.elementwise.lowering import lower_elementwise
+from convolt.kernels.gather.lowering import lower_gather
 from convolt.kernels.job import Call, Family, Job
 from convolt.kernels.lrn.lowering import lower_lrn
+from convolt.kernels.matmul.lowering import lower_matmul
 from convolt.kernels.normalize.lowering import lower_normalize
+from convolt.kernels.pad.lowering import lower_pad
 from convolt.kernels.pool.lowering import lower_pool
 from convolt.kernels.reduce.lowering import lower_reduce
+from convolt.kernels.resize.lowering import lower_resize
 from convolt.kernels.softmax.lowering import lower_softmax
 from convolt.kernels.topk.lowering import lower_topk
 from convolt.kernels.tower.lowering import lower_tower
@@ -16,7 +22,13 @@ from convolt.kernels.tower.lowering import lower_tower
 FAMILIES: tuple[Family, ...] = (
     lower_tower,
     lower_dense,
+    lower_depthwise,
     lower_conv_hopper,
+    lower_conv_fma,
+    lower_matmul,
+    lower_resize,
+    lower_gather,
+    lower_pad,
     lower_elementwise,
     lower_pool,
     lower_reduce,

@@ -1,0 +1,1 @@
+"""The general convolution: an implicit matrix product on the ordinary float32 units."""

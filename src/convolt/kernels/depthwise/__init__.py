@@ -1,0 +1,1 @@
+"""Convolutions, plain or transposed, in which each output channel sees one input channel."""

@@ -1,0 +1,104 @@
+"""How much of a depthwise convolution one thread takes."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convolt.base.arrays import ceil_div
+from convolt.base.target import Target
+
+THREADS = 128
+_LONGEST_BAND = 8
+_MOST_REGISTERS = 132  # for data; addresses need more
+_MOST_OUTPUTS = 16  # each is a copy of the epilogue to compile
+
+# Estimates, in cycles or in instructions of one lane.
+_LANES = 128
+_LOAD_LATENCY = 500
+_ISSUE_INTERVAL = 2  # between instructions of one warp
+_START_COST, _LOAD_COST, _WEIGHT_COST, _STORE_COST, _EPILOGUE_COST = 60, 7, 4, 14, 4
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The convolution along one axis. A plain one has one phase, and its cells are its outputs."""
+
+    taps: int
+    stride: int
+    dilation: int
+    pad: int
+    cells: int
+    phases: int = 1
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A thread's share of a sweep: `tile` outputs, and `band` taps at a time."""
+
+    sweep: Sweep
+    tile: int
+    band: int
+
+    @property
+    def bands(self) -> int:
+        return ceil_div(self.sweep.taps, self.band)
+
+    @property
+    def span(self) -> int:
+        return (self.tile - 1) * self.sweep.stride + self.band
+
+    @property
+    def threads(self) -> int:
+        sweep = self.sweep
+        tiles = ceil_div(sweep.cells, sweep.dilation * self.tile) * min(sweep.dilation, sweep.cells)
+        return tiles * sweep.phases
+
+    def constants(self, axis_name: str) -> dict[str, int]:
+        of_sweep = {"STRIDE": self.sweep.stride, "DILATION": self.sweep.dilation, "PHASES": self.sweep.phases}
+        constants = of_sweep | {"TILE": self.tile, "BAND": self.band, "BANDS": self.bands}
+        return {f"{name}_{axis_name}": value for name, value in constants.items()}
+
+
+@dataclass(frozen=True)
+class Tiling:
+    down: Walk
+    across: Walk
+    width: int  # channels
+    registers: int
+
+    @property
+    def resident(self) -> int:
+        return 2 if self.registers > 112 else 3 if self.registers > 72 else 4
+
+
+def choose_tiling(
+    rows: Sweep, columns: Sweep, planes: int, widest: int, input_bytes: int, operands: int, target: Target
+) -> Tiling:
+    """`planes` is samples times channels, and `operands` counts those that the epilogue reads."""
+
+    def cycles(tiling: Tiling) -> float:
+        down, across, width = tiling.down, tiling.across, tiling.width
+        outputs, taps, bands = down.tile * across.tile, down.band * across.band, down.bands * across.bands
+        band = down.span * across.span * (_LOAD_COST + width) + taps * (_WEIGHT_COST + outputs * width)
+        work = _START_COST + bands * band + outputs * (_STORE_COST + _EPILOGUE_COST * width)
+        blocks_an_sm = ceil_div(planes // width * down.threads * across.threads, THREADS * target.sm_count)
+        latency = (bands + 1) * _LOAD_LATENCY
+        waves = ceil_div(blocks_an_sm, tiling.resident + 1)
+        return max(blocks_an_sm * THREADS / _LANES * work + latency, waves * (latency + work * _ISSUE_INTERVAL))
+
+    return min(_candidates(rows, columns, widest, input_bytes, operands), key=cycles)
+
+
+def _candidates(rows: Sweep, columns: Sweep, widest: int, input_bytes: int, operands: int) -> Iterator[Tiling]:
+    band = ceil_div(columns.taps, ceil_div(columns.taps, _LONGEST_BAND))
+    # Tall tiles come first, and so win a tie: neighbours in a row share their inputs through the L1 cache.
+    downs = [Walk(rows, tile, rows.taps) for tile in (4, 2, 1) if rows.taps <= _LONGEST_BAND] + [Walk(rows, 1, 1)]
+    acrosses = [Walk(columns, tile, band) for tile in (8, 7, 4, 2, 1)]
+    for width, down, across in itertools.product(sorted({widest, math.gcd(widest, 2)}), downs, acrosses):
+        outputs = down.tile * across.tile
+        window = down.span * across.span * ceil_div(width * input_bytes, 4) + down.band * across.band * width
+        registers = outputs * width + max(window, outputs * width * operands)
+        if (registers <= _MOST_REGISTERS and outputs <= _MOST_OUTPUTS) or outputs == down.band == 1:
+            yield Tiling(down, across, width, registers)

@@ -1,0 +1,1 @@
+"""Picking elements by indices that are known only at run time."""

@@ -1,0 +1,1 @@
+"""Matrix products on the ordinary float32 units. The general convolution shares their tile."""

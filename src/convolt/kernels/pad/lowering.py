@@ -1,0 +1,49 @@
+"""From a pad to a launch."""
+
+from typing import get_args
+
+from convolt.graph.ops.formula import IDENTITY, Formula, Step
+from convolt.graph.ops.indexing import Pad, PadMode
+from convolt.kernels.epilogue import formula_epilogue
+from convolt.kernels.formula_code import formula_function
+from convolt.kernels.job import Call, Job
+from convolt.kernels.source import KernelSource, declare
+from convolt.kernels.tensors import Loops, axes_of, counter, in_memory_order, places
+from convolt.plan.arguments import Int32, Struct
+from convolt.plan.expr import blocks_for
+
+_OUTPUT, _INPUT = range(2)
+_THREADS = 256
+
+
+def lower_pad(job: Job) -> Call | None:
+    pad = job.node.op
+    if not isinstance(pad, Pad):
+        return None
+    source = job.view_of(job.node.inputs[0])
+    views = [job.output, source]
+    model_axes = axes_of(views)
+    axes = in_memory_order(model_axes, _OUTPUT)
+    order = [next(index for index, other in enumerate(model_axes) if other is axis) for axis in axes]
+    loops = Loops(views, axes, along=len(axes) - 1)
+    if pad.before[order[-1]] == pad.after[order[-1]] == 0:
+        loops = loops.widened_for(_INPUT)
+    epilogue = formula_epilogue(IDENTITY, [job.node.dtype], loops)
+
+    vectors = loops.vector_axes
+    constants = {
+        "THREADS": _THREADS,
+        "RANK": len(axes),
+        "WIDTH": loops.width,
+        "MODE": get_args(PadMode).index(pad.mode),
+    }
+    declarations = epilogue.declarations + declare(constants) + loops.declare_tensor("Input", _INPUT)
+    declarations += formula_function("filling", Formula(0, (Step("number", (), job.node.dtype, pad.value),)), [])
+    extents = Struct(tuple(Int32(value) for axis in order for value in (pad.before[axis], source.sizes[axis])))
+    return Call(
+        KernelSource("pad/pad.cu", declarations),
+        grid=(blocks_for(places(vectors), _THREADS), 1, 1),
+        threads=_THREADS,
+        arguments=(loops.tensor(_INPUT), epilogue.argument, counter(vectors), extents),
+        summary=f"{pad.mode} pad",
+    )

@@ -1,0 +1,1 @@
+"""Resampling by tables of positions and weights."""

@@ -1,0 +1,84 @@
+"""From a resize to a launch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape, format_shape
+from convolt.graph.node import Node, Op
+from convolt.graph.ops.elementwise import split_epilogue
+from convolt.graph.ops.formula import Formula, Step
+from convolt.graph.ops.resize import Resize
+from convolt.kernels.epilogue import image_epilogue
+from convolt.kernels.formula_code import formula_function
+from convolt.kernels.job import Call, Job
+from convolt.kernels.source import KernelSource, declare
+from convolt.kernels.tensors import counter, fills_the_gpu, image_loops, most_places, places
+from convolt.plan.arguments import Int32
+from convolt.plan.expr import blocks_for
+
+_THREADS = 128
+
+
+@dataclass(frozen=True)
+class ResizeTable(Op):
+    """Takes no input, and gives the kernel's `Tap`s for one axis: [output, tap, position and weight's bits]."""
+
+    resize: Resize
+    axis: int
+    length: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        return self.evaluate().shape
+
+    def dtype(self, *inputs: Node) -> str:
+        return "int32"
+
+    def evaluate(self, *inputs: Array) -> Array:
+        positions, weights = self.resize.taps(self.axis, self.length)
+        return np.stack([positions, weights.view(np.int32)], axis=-1)
+
+
+def lower_resize(job: Job) -> Call | None:
+    resize, inputs, _, _ = split_epilogue(job.node)
+    if not isinstance(resize, Resize):
+        return None
+    source = job.view_of(inputs[0])
+    tables = [job.view_of(ResizeTable(resize, axis, source.shape[2 + axis])()) for axis in range(2)]
+    reads = image_loops(source).widened_for(0)
+    epilogue = image_epilogue(job, reads.width)
+
+    samples, channels, rows, columns = vectors = image_loops(job.output, width=reads.width).vector_axes
+    strip = _strip_height(job, most_places(vectors), tables[0].shape[1] * tables[1].shape[1])
+    channels_last = abs(channels.strides[0]) == 1
+    plane = [rows.in_steps_of(strip), columns]
+    strips = [samples, *plane, channels] if channels_last else [samples, channels, *plane]
+    constants = {
+        "THREADS": _THREADS,
+        "WIDTH": reads.width,
+        "ROWS": strip,
+        "CHANNELS_LAST": channels_last,
+        "TAPS_Y": tables[0].shape[1],
+        "TAPS_X": tables[1].shape[1],
+        "IS_NEAREST": resize.mode == "nearest",
+        "EXTRAPOLATES": resize.coordinate_transformation_mode == "tf_crop_and_resize",
+    }
+    declarations = epilogue.declarations + declare(constants) + reads.declare_tensor("Input", 0)
+    extrapolation = Formula(0, (Step("number", (), inputs[0].dtype, resize.extrapolation_value),))
+    declarations += formula_function("extrapolation", extrapolation, [])
+    addresses = (table.address for table in tables)
+    return Call(
+        KernelSource("resize/resize.cu", declarations),
+        grid=(blocks_for(places(strips), _THREADS), 1, 1),
+        threads=_THREADS,
+        arguments=(reads.tensor(0), *addresses, epilogue.argument, counter(strips), Int32(rows.size)),
+        summary=f"{resize.mode} resize {format_shape(source.shape[2:])}->{format_shape(resize.size)}",
+    )
+
+
+def _strip_height(job: Job, vectors: int, taps: int) -> int:
+    """More rows keep more loads under way in a thread, but a small image needs the threads more."""
+    strip = 4 if taps == 1 else 2 if taps <= 4 else 1
+    while strip > 1 and not fills_the_gpu(vectors // strip, job.target):
+        strip //= 2
+    return strip
