@@ -54,7 +54,7 @@ class PinnedMemory(Resource):
 
     def as_bytes(self) -> Array:
         """Valid only until this memory is closed or collected."""
-        return np.frombuffer((ctypes.c_uint8 * self.size).from_address(self.address), np.uint8)
+        return np.frombuffer(memoryview((ctypes.c_uint8 * self.size).from_address(self.address)), np.uint8)
 
 
 class Lease:

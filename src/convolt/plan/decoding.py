@@ -1,0 +1,135 @@
+"""A program from the sections of an engine file. Whatever makes no sense raises ValueError."""
+
+import json
+from collections.abc import Mapping
+
+import numpy as np
+
+from convolt.base.arrays import DTYPES
+from convolt.base.target import Target
+from convolt.plan.arguments import Address, Argument, Float32, Int32, Int64, Struct, TensorMap
+from convolt.plan.expr import OPERATORS, Expr, Size
+from convolt.plan.plan import Buffer, KernelImage, Launch, PackedWeight, Plan, Port, Program
+from convolt.plan.wire import ARGUMENT_KINDS, BUFFER_KINDS, LAYOUTS, TOKEN_KINDS, Reader, require
+
+
+def decode_program(sections: Mapping[bytes, memoryview]) -> Program:
+    """The weights are views of their section, and so read-only."""
+    reader = _ProgramReader(sections[b"PLAN"])
+    recipes = json.loads(bytes(sections[b"RCPE"]))
+    program = Program(reader.target(), frozen_weights=tuple(recipes["frozen_weights"]))
+    for (key, code), entry in zip(reader.blobs(sections[b"KERN"]), reader.items(reader.string), strict=True):
+        program.kernels[key] = KernelImage(bytes(code), entry)
+    for (name, packed), about in zip(reader.blobs(sections[b"WGHT"]), recipes["weights"], strict=True):
+        data = np.frombuffer(packed, _dtype(about["dtype"])).reshape(about["shape"])
+        program.weights[name] = PackedWeight(data, about["recipe"])
+    reader.kernels = list(program.kernels)
+    program.plans += reader.items(reader.plan)
+    require(reader.bytes_left == 0, "there are stray bytes after the plans")
+    require(len(program.plans) > 0, "there is no plan")
+    for plan in program.plans:
+        _check_references(plan, program)
+    return program
+
+
+def _check_references(plan: Plan, program: Program) -> None:
+    require(plan.max_batch > 0, "a plan takes no batch")
+    for name, buffer in plan.buffers.items():
+        if buffer.kind == "weight":
+            fits = name in program.weights and buffer.size <= program.weights[name].data.nbytes
+        elif buffer.kind == "arena":
+            fits = 0 <= buffer.place <= plan.arena_bytes - buffer.size
+        else:
+            fits = 0 <= buffer.place < len(plan.inputs if buffer.kind == "input" else plan.outputs)
+        require(fits, f"buffer {name!r} lies nowhere")
+    for index, launch in enumerate(plan.launches):
+        require(all(earlier < index for earlier in launch.after), "a launch waits for a later one")
+
+
+def _dtype(name: str) -> str:
+    require(name in DTYPES, f"{name!r} is no dtype")
+    return name
+
+
+class _ProgramReader(Reader):
+    def __init__(self, content: memoryview) -> None:
+        super().__init__(content)
+        self.kernels: list[str] = []
+        self._buffers: list[str] = []
+
+    def target(self) -> Target:
+        capability, tier, sm_count, shared_bytes = self.u32(), self.string(), self.u32(), self.u32()
+        return Target.of_device(capability, sm_count, shared_bytes, tier)
+
+    def blobs(self, section: memoryview) -> tuple[tuple[str, memoryview], ...]:
+        def blob() -> tuple[str, memoryview]:
+            name, offset, size = self.string(), self.i64(), self.i64()
+            require(0 <= offset <= offset + size < len(section), f"{name!r} lies outside its section")
+            return name, section[offset : offset + size]
+
+        return self.items(blob)
+
+    def plan(self) -> Plan:
+        max_batch, inputs, outputs, arena_bytes = self.i64(), self.items(self._port), self.items(self._port), self.i64()
+        buffers = dict(self.items(self._buffer))
+        self._buffers = list(buffers)
+        return Plan(max_batch, inputs, outputs, arena_bytes, buffers, self.items(self._launch))
+
+    def _port(self) -> Port:
+        return Port(self.string(), self.items(self.i64), _dtype(self.string()), self.choice(LAYOUTS), bool(self.u32()))
+
+    def _buffer(self) -> tuple[str, Buffer]:
+        name, kind, size, place = self.string(), self.choice(BUFFER_KINDS), self.i64(), self.i64()
+        return name, Buffer(kind, size, 0 if kind == "weight" else place)
+
+    def _launch(self) -> Launch:
+        return Launch(
+            kernel=self.choice(self.kernels),
+            grid=(self._size(), self._size(), self._size()),
+            threads=self.u32(),
+            shared_bytes=self.u32(),
+            cluster=self.u32(),
+            arguments=self.items(self._argument),
+            after=self.items(self.u32),
+            summary=self.string(),
+            layers=self.items(self.string),
+        )
+
+    def _argument(self) -> Argument:
+        kind = self.choice(ARGUMENT_KINDS)
+        return self._tensor_map() if kind is TensorMap else self._field(kind)
+
+    def _field(self, kind: type) -> Address | Int32 | Int64 | Float32 | Struct:
+        if kind is Address:
+            return self._address()
+        if kind is Float32:
+            return Float32(self.f32())
+        if kind is Struct:
+            return Struct(self.items(lambda: self._field(self.choice(ARGUMENT_KINDS))))
+        require(kind is not TensorMap, "a struct holds a tensor map")
+        return Int32(self._size()) if kind is Int32 else Int64(self._size())
+
+    def _address(self) -> Address:
+        return Address(self.choice(self._buffers), self.i64())
+
+    def _tensor_map(self) -> TensorMap:
+        address, sizes = self._address(), self.items(self._size)
+        stride_bytes, box, element_strides = (self.items(self.i64) for _ in range(3))
+        swizzle_bytes, lower, upper = self.u32(), self.items(self.i64), self.items(self.i64)
+        return TensorMap(
+            address, sizes, stride_bytes, box, element_strides, swizzle_bytes, (lower, upper) if lower else None
+        )
+
+    def _size(self) -> Size:
+        tokens, depth = self.items(self._token), 0
+        for token in tokens:
+            depth += -1 if token in OPERATORS else 1
+            require(depth > 0, "an expression lacks an operand")
+        require(depth == 1, "an expression does not have one value")
+        return tokens[0] if len(tokens) == 1 and isinstance(tokens[0], int) else Expr(tokens)
+
+    def _token(self) -> int | str:
+        kind: str = self.choice(TOKEN_KINDS)
+        if kind == "number":
+            return self.i64()
+        return self.string() if kind == "run value" else kind

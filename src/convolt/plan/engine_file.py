@@ -1,0 +1,93 @@
+"""Saving and loading an engine. docs/engine-format.md describes the bytes."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from convolt.base.errors import Error
+from convolt.base.files import replace_atomically
+from convolt.plan.container import MAGIC, Bytes, Container, DamagedError, read_container, write_container
+from convolt.plan.decoding import decode_program
+from convolt.plan.encoding import encode_program
+from convolt.plan.plan import Program
+
+CONTAINER_VERSION = 1  # of what lasts: the source and the options
+CACHE_VERSION = 1  # of the program: raise it when its encoding, the meaning of a plan, or of a recipe, changes
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class EngineFile:
+    source: bytes  # the ONNX model
+    options: dict[str, Any]  # JSON: how it was built
+    program: Program | None  # None if it was saved with none, or by a convolt with another cache version
+
+
+def is_engine_file(path: PathLike) -> bool:
+    """Whether the file starts as an engine does. It may still be damaged."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(len(MAGIC)) == MAGIC
+    except (OSError, ValueError):
+        return False
+
+
+def write_engine(path: PathLike, engine_file: EngineFile) -> None:
+    """Whatever happens, `path` is afterwards the whole old file or the whole new one."""
+    sections: dict[bytes, list[Bytes]] = {
+        b"ONNX": [engine_file.source],
+        b"OPTS": [json.dumps(engine_file.options).encode()],
+    }
+    if engine_file.program:
+        sections |= encode_program(engine_file.program)
+    try:
+        destination = Path(os.path.realpath(path))  # a link stays a link
+        if destination.exists() and not destination.is_file():
+            raise Error(f"cannot write the engine {path}: it is a folder or a device; name a file")
+        with replace_atomically(destination) as file:
+            write_container(file, CONTAINER_VERSION, CACHE_VERSION, sections)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot write the engine {path}: {_cause(error)}; choose a writable folder with room") from error
+
+
+def read_engine(path: PathLike) -> EngineFile:
+    try:
+        container = read_container(_read_bytes(path))
+        if container.version > CONTAINER_VERSION:
+            raise Error(
+                f"the engine {path} has format {container.version}, newer than this convolt's {CONTAINER_VERSION}; "
+                "upgrade convolt, or build the engine again with this one"
+            )
+        return _contents(container)
+    except DamagedError as error:
+        raise Error(f"the engine {path} {error}; copy it again, or build it again with `convolt build`") from None
+
+
+def _read_bytes(path: PathLike) -> memoryview:
+    try:
+        with Path(path).open("rb", buffering=0) as file:
+            if not MAGIC.startswith(file.read(len(MAGIC))):
+                raise Error(f"{path} is not a convolt engine; make one from a model with `convolt build`")
+            file.seek(0)
+            return memoryview(file.readall())
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read the engine {path}: {_cause(error)}; check the path") from error
+
+
+def _contents(container: Container) -> EngineFile:
+    sections = container.sections
+    has_program = container.cache_version == CACHE_VERSION and b"PLAN" in sections
+    try:
+        source, options = bytes(sections[b"ONNX"]), dict(json.loads(bytes(sections[b"OPTS"])))
+        return EngineFile(source, options, decode_program(sections) if has_program else None)
+    except KeyError as error:
+        raise DamagedError(f"is corrupt: it lacks {error}") from None
+    except (ValueError, TypeError, RecursionError, Error) as error:
+        raise DamagedError(f"is corrupt: {error}") from None
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
