@@ -1,0 +1,63 @@
+"""Gives tests a GPU, real or emulated, or hides it. docs/testing.md explains the fixtures and markers."""
+
+import os
+
+import pytest
+
+from tests.emulator.control import has_real_gpu, load_emulator
+from tests.emulator.toolchain import CACHE
+
+
+def pytest_configure():
+    os.environ["CONVOLT_CACHE"] = str(CACHE / "convolt")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not has_real_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+        if (item.get_closest_marker("emulator") or "emulator" in item.fixturenames) and has_real_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs the emulator, and this machine has a real GPU"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """The emulated GPU exists from before a test's first fixture until after its last, whatever their scopes."""
+    if "gpu" not in item.fixturenames or item.get_closest_marker("skip") or has_real_gpu():
+        return (yield)
+    from tests.emulator.images import build_images
+
+    emulator = load_emulator()
+    emulator.reset()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("convolt.compiler.images.build_images", build_images)
+        try:
+            return (yield)
+        finally:
+            emulator.reset()
+            emulator.configure(device_count=0)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """A GPU for this test: the real one if there is one, else the emulator. Fixtures of any scope may ask for it."""
+
+
+@pytest.fixture
+def emulator(gpu):
+    """The emulator's settings and counters. Skips the test on a real GPU."""
+    return load_emulator()
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """convolt sees no GPU, here and in subprocesses."""
+    from convolt.runtime.driver import DriverError, cuda
+
+    def find_no_device(flags):
+        raise DriverError("cuInit failed with CUDA_ERROR_NO_DEVICE", 100)
+
+    if has_real_gpu():
+        cuda.cuInit(0)  # the driver reads the variable below once, and later tests need their GPU
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(cuda, "cuInit", find_no_device)

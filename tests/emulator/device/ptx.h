@@ -1,0 +1,106 @@
+// Stands in for the product's ptx.cuh, so that g++ compiles the same kernel files.
+#include "instructions.h"
+
+struct half { u16 bits; };
+
+#define __device__
+#define INLINE inline
+#define KERNEL(threads, resident) constexpr u32 kernel_max_threads = threads; static void
+#define GRID_CONSTANT const
+
+// The driver changes these between threads, but each thread sees constants.
+extern "C" const emulator::Index threadIdx, blockIdx, blockDim, gridDim;
+
+// ---- libm. Its header takes longer to parse than most kernels take to compile.
+
+extern "C" {
+float acosf(float), acoshf(float), asinf(float), asinhf(float), atanf(float), atanhf(float), cbrtf(float), ceilf(float),
+    cosf(float), coshf(float), erfcf(float), erff(float), exp2f(float), expf(float), expm1f(float), fabsf(float),
+    floorf(float), log10f(float), log1pf(float), log2f(float), logf(float), nearbyintf(float), rintf(float),
+    roundf(float), sinf(float), sinhf(float), sqrtf(float), tanf(float), tanhf(float), truncf(float);
+float atan2f(float, float), copysignf(float, float), fmaxf(float, float), fminf(float, float), fmodf(float, float),
+    hypotf(float, float), nextafterf(float, float), powf(float, float), remainderf(float, float);
+float fmaf(float, float, float), ldexpf(float, int);
+}
+INLINE bool isnan(float x) { return __builtin_isnan(x); }
+INLINE bool isinf(float x) { return __builtin_isinf(x); }
+INLINE bool isfinite(float x) { return __builtin_isfinite(x); }
+
+// ---- Numbers
+
+namespace emulator {
+using Floats = float __attribute__((vector_size(16)));
+using Halves = short __attribute__((vector_size(16)));
+using Words = u32 __attribute__((vector_size(16)));
+
+template <class To, class From> INLINE To same_bits(From value) {
+  To result{};
+  __builtin_memcpy(&result, &value, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return result;
+}
+INLINE float flush_subnormal(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+}  // namespace emulator
+
+INLINE float float_from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
+INLINE u32 bits_of(float value) { return __builtin_bit_cast(u32, value); }
+INLINE u32 multiply_high(u32 a, u32 b) { return u64(a) * b >> 32; }
+INLINE u32 pack_halves(float low, float high) { return emulator::Words(__builtin_ia32_vcvtps2ph(emulator::Floats{low, high}, 0))[0]; }
+INLINE float widen(half value) { return __builtin_ia32_vcvtph2ps(emulator::Halves(emulator::Words{value.bits}))[0]; }
+INLINE half narrow(float value) { return {u16(pack_halves(value, 0))}; }
+INLINE void unpack_halves(u32 word, float& low, float& high) {
+  const emulator::Floats wide = __builtin_ia32_vcvtph2ps(emulator::Halves(emulator::Words{word}));
+  low = wide[0], high = wide[1];
+}
+
+INLINE float max_or_nan(float a, float b) { return a != a ? a : a > b ? a : b; }
+INLINE float min_or_nan(float a, float b) { return a != a ? a : a < b ? a : b; }
+INLINE float fast_exp2(float x) { return emulator::flush_subnormal(exp2f(x)); }
+INLINE float fast_log2(float x) { return log2f(emulator::flush_subnormal(x)); }
+INLINE float fast_reciprocal(float x) { return emulator::flush_subnormal(1 / emulator::flush_subnormal(x)); }
+
+// ---- Warps, blocks and dependent launch
+
+using namespace emulator::instructions;
+
+template <class T> INLINE T shuffle(T value, int lane) {
+  return emulator::same_bits<T>(emulator::shuffle_bits(emulator::same_bits<u64>(value), lane));
+}
+template <class T> INLINE T shuffle_xor(T value, int mask) {
+  return emulator::same_bits<T>(emulator::shuffle_bits_xor(emulator::same_bits<u64>(value), mask));
+}
+INLINE void let_later_kernels_start() {}
+
+#if __CUDA_ARCH__ == 900
+// ---- Hopper
+
+using namespace emulator::hopper;
+
+INLINE void fence_barrier_init() {}
+INLINE void fence_async() {}
+INLINE void prefetch_tensor_map(const TensorMap&) {}
+
+template <int BYTES> INLINE void copy_async(u32 to, const void* from) {
+  static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+  emulator::start_async_copy(to, from, BYTES);
+}
+
+template <int PENDING> INLINE void mma_wait() { emulator::finish_products(PENDING); }
+template <int ROWS, int COUNT> INLINE void pin(float (&)[ROWS][COUNT]) {}
+template <int COUNT> INLINE void mma(float (&d)[COUNT], u64 a, u64 b, bool add = true) {
+  static_assert(COUNT <= 128 && COUNT % (COUNT <= 16 ? 4 : 8) == 0, "ptx.cuh has no mma of this width");
+  emulator::issue_product(d, 2 * COUNT, a, b, add);
+}
+#endif
+
+// ---- How the driver calls a kernel
+
+namespace emulator {
+template <auto KERNEL_FUNCTION> struct Entry;
+template <class... Parameter, void (*KERNEL_FUNCTION)(Parameter...)> struct Entry<KERNEL_FUNCTION> {
+  template <u32... I> struct Call {
+    static void run(void* const* parameters) { KERNEL_FUNCTION(*(Parameter*)parameters[I]...); }
+  };
+  static constexpr u32 COUNT = sizeof...(Parameter), SIZES[] = {sizeof(Parameter)..., 0};
+  static constexpr Kernel describe(u32 max_threads) { return {Call<__integer_pack(COUNT)...>::run, max_threads, COUNT, SIZES}; }
+};
+}  // namespace emulator

@@ -1,0 +1,149 @@
+// wgmma. A warp's 16 rows are multiplied at once, and only when the warp waits for them. The sums reach the lanes'
+// registers when no product in flight adds to them any more.
+#include <immintrin.h>
+
+#include <algorithm>
+
+#include "machine.h"
+
+namespace emulator {
+namespace {
+
+constexpr int WARP_ROWS = 16, DEPTH = 16, MAX_COLUMNS = 256;
+
+// A column of sums is PARTS registers, and eight registers add up side by side.
+#ifdef __AVX512F__
+using Register = __m512;
+void widen_16(float* to, __m256i halves) { _mm512_store_ps(to, _mm512_cvtph_ps(halves)); }
+#else
+using Register = __m256;
+void widen_16(float* to, __m256i halves) {
+  _mm256_store_ps(to, _mm256_cvtph_ps(_mm256_castsi256_si128(halves)));
+  _mm256_store_ps(to + 8, _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1)));
+}
+#endif
+constexpr int PARTS = sizeof(Column) / sizeof(Register), COLUMNS_TOGETHER = 8 / PARTS;
+
+// A K-major matrix in shared memory: groups of eight rows, each row two pieces of eight halves.
+class Operand {
+ public:
+  Operand(u64 descriptor, int rows) {
+    constexpr u32 SWIZZLES[] = {0, 128, 64, 32};
+    constexpr u64 FIELDS = 0xC000'3FFF'3FFF'3FFF;
+    if (descriptor & ~FIELDS) fault(ILLEGAL_INSTRUCTION, "the mma descriptor %#llx has bits outside its address, strides and swizzle", descriptor);
+    const auto field = [=](int shift) { return u32(descriptor >> shift & 0x3FFF) * 16; };
+    swizzle_bytes = SWIZZLES[descriptor >> 62];
+    start = field(0), group_bytes = field(32);
+    row_bytes = swizzle_bytes ? swizzle_bytes : 16;
+    piece_bytes = swizzle_bytes ? 16 : field(16);
+    const u32 span = address(rows - 1, 1) + 16 - start;
+    origin = shared_range(hopper::peer_address(start, self->block->rank), span, 16, "an mma operand") - start;
+  }
+
+  __m128i piece(int row, int index) const { return *(const __m128i*)(origin + swizzled(address(row, index), swizzle_bytes)); }
+
+ private:
+  u32 address(u32 row, u32 index) const { return start + row / 8 * group_bytes + row % 8 * row_bytes + index * piece_bytes; }
+
+  const char* origin;
+  u32 start, group_bytes, row_bytes, piece_bytes, swizzle_bytes;
+};
+
+// Three perfect shuffles transpose 8 x 8 halves, here in both halves of a register at once.
+void read_transposed(const Operand& a, int first_row, Column (&to)[DEPTH]) {
+  for (int piece = 0; piece < 2; piece++) {
+    __m256i rows[8], mixed[8];
+    for (int i = 0; i < 8; i++) rows[i] = _mm256_set_m128i(a.piece(first_row + 8 + i, piece), a.piece(first_row + i, piece));
+    for (int round = 0; round < 3; round++) {
+      for (int i = 0; i < 4; i++) {
+        mixed[2 * i] = _mm256_unpacklo_epi16(rows[i], rows[i + 4]);
+        mixed[2 * i + 1] = _mm256_unpackhi_epi16(rows[i], rows[i + 4]);
+      }
+      for (int i = 0; i < 8; i++) rows[i] = mixed[i];
+    }
+    for (int k = 0; k < 8; k++) widen_16(to[8 * piece + k].rows, rows[k]);
+  }
+}
+
+void multiply(const Product& product, Column* sums) {
+  static Column a[DEPTH];
+  alignas(64) static float b[MAX_COLUMNS][DEPTH];
+  read_transposed(Operand(product.a, 4 * WARP_ROWS), self->number / WARP_SIZE % 4 * WARP_ROWS, a);
+  const Operand right(product.b, product.columns);
+  for (int group = 0; group < product.columns; group += 8)
+    for (int i = 0; i < 8; i++) widen_16(b[group + i], _mm256_set_m128i(right.piece(group + i, 1), right.piece(group + i, 0)));
+
+  for (int first = 0; first < product.columns; first += COLUMNS_TOGETHER) {
+    Register* stored = (Register*)(sums + first);
+    Register totals[8];
+    for (int i = 0; i < 8; i++) totals[i] = stored[i];
+#pragma GCC unroll 16
+    for (int k = 0; k < DEPTH; k++)
+      for (int i = 0; i < 8; i++) totals[i] += ((Register*)&a[k])[i % PARTS] * b[first + i / PARTS][k];
+    for (int i = 0; i < 8; i++) stored[i] = totals[i];
+  }
+}
+
+// Calls `visit` with each register of each lane, and the same sum in the accumulator.
+template <class Visit> void pair_with_registers(Accumulator& accumulator, Visit visit) {
+  for (u32 lane = 0; lane < WARP_SIZE; lane++) {
+    float* registers = (float*)(self->warp->lanes[lane].stack_top - accumulator.depth);
+    for (u32 column = lane % 4 * 2; column < accumulator.columns.size(); column += 8, registers += 4)
+      for (int i = 0; i < 4; i++) visit(registers[i], accumulator.columns[column + i % 2].rows[lane / 4 + i / 2 * 8]);
+  }
+}
+
+Accumulator& accumulator_for(const Product& product) {
+  std::vector<Accumulator>& accumulators = self->warp->accumulators;
+  for (Accumulator& accumulator : accumulators) {
+    const long gap = accumulator.depth - product.depth, columns = accumulator.columns.size();
+    if (!gap && columns == product.columns) {
+      if (!product.add) accumulator.columns.assign(columns, {});
+      return accumulator;
+    }
+    if (gap < 2 * columns && -gap < 2 * product.columns) fault(ILLEGAL_INSTRUCTION, "two mma of different shapes in flight share sums");
+  }
+  accumulators.push_back({product.depth, std::vector<Column>(product.columns)});
+  if (product.add) pair_with_registers(accumulators.back(), [](float& held, float& sum) { sum = held; });
+  return accumulators.back();
+}
+
+void return_finished_sums(Warp& warp) {
+  for (auto accumulator = warp.accumulators.begin(); accumulator != warp.accumulators.end();) {
+    const auto adds_to_it = [&](const Product& product) { return product.depth == accumulator->depth; };
+    if (std::any_of(warp.products.begin(), warp.products.end(), adds_to_it)) {
+      accumulator++;
+    } else {
+      pair_with_registers(*accumulator, [](float& held, float& sum) { held = sum; });
+      accumulator = warp.accumulators.erase(accumulator);
+    }
+  }
+}
+
+void run_products(u32 pending_groups) {
+  Warp& warp = *self->warp;
+  if (warp.meeting.expected != WARP_SIZE) fault(ILLEGAL_INSTRUCTION, "mma in a warp that is not whole");
+  for (u32 lane = 1; lane < WARP_SIZE; lane++)
+    if (warp.lanes[lane].issued_products != warp.lanes[0].issued_products) fault(ILLEGAL_INSTRUCTION, "the lanes of a warp issued different mma");
+  for (; !warp.products.empty() && warp.products.front().group + pending_groups < warp.committed_groups; warp.products.pop_front())
+    multiply(warp.products.front(), accumulator_for(warp.products.front()).columns.data());
+  return_finished_sums(warp);
+}
+
+}  // namespace
+
+void hopper::mma_begin() { self->warp->is_fenced = true; }
+void hopper::mma_commit() { self->warp->committed_groups += self->lane == 0; }
+void finish_products(u32 pending_groups) { meet_warp("mma_wait", run_products, pending_groups); }
+
+void issue_product(float* sums, int columns, u64 a, u64 b, bool add) {
+  const long depth = self->stack_top - (char*)sums;
+  self->issued_products = self->issued_products * 31 + a * 7 + b * 3 + depth + add;
+  if (self->lane) return;
+  Warp& warp = *self->warp;
+  if (!warp.is_fenced) fault(ILLEGAL_INSTRUCTION, "mma before any mma_begin");
+  if (self->number / 128 >= self->block->threads.size() / 128) fault(ILLEGAL_INSTRUCTION, "mma in a warpgroup that is not whole");
+  warp.products.push_back({depth, columns, a, b, add, warp.committed_groups});
+}
+
+}  // namespace emulator

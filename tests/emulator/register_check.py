@@ -1,0 +1,31 @@
+"""What g++ cannot tell: whether NVRTC takes a kernel, keeps it in registers and leaves its `wgmma` asynchronous."""
+
+import os
+import re
+
+from convolt.base.files import replace_atomically
+from convolt.base.target import Target
+from convolt.compiler import nvrtc
+from convolt.kernels.source import KernelSource
+from tests.emulator.toolchain import CACHE, digest
+
+
+def is_wanted(target: Target) -> bool:
+    return target.capability == 90 and bool(os.environ.get("CI") or os.environ.get("CONVOLT_TEST_NVRTC") == "1")
+
+
+def check(source: KernelSource, target: Target) -> None:
+    log = _compiler_log(source, target)
+    for problem, pattern in (("spills registers", r"\b[1-9]\d* bytes spill"), ("serialises wgmma", "Performance Loss")):
+        if re.search(pattern, log):
+            raise AssertionError(f"{source.file} {problem}:\n{log}\n{source.declarations}")
+
+
+def _compiler_log(source: KernelSource, target: Target) -> str:
+    path = CACHE / "nvrtc-logs" / digest(str(nvrtc.version()), target.architecture, nvrtc.full_text(source))
+    if not path.exists():
+        log = nvrtc.compile_kernel(source, target).log
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replace_atomically(path) as file:
+            file.write(log.encode())
+    return path.read_text()
