@@ -16,6 +16,9 @@ __all__ = ["Examples", "read_model"]
 # Input name: (shape with None for open sizes, dtype), in the order of the module's arguments.
 Examples = Mapping[str, tuple[tuple[int | None, ...], str]]
 
+_WEIGHTS_SUFFIXES = {".prototxt": ".caffemodel", ".cfg": ".weights"}
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
+
 
 def read_model(
     model: object,
@@ -29,10 +32,15 @@ def read_model(
 
     from convolt.readers.onnx_file import check_onnx, read_onnx
 
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    if path and path.suffix.lower() in _WEIGHTS_SUFFIXES:
+        return _read_text_network(path, _choose_weights(path, weights, random_weights))
+    if path:
+        _refuse_bare_weights(path)
     if weights is not None or random_weights:
-        raise Error("weights and random_weights apply only to a Caffe .prototxt or a Darknet .cfg")
-    if isinstance(model, str | os.PathLike):
-        return read_onnx(Path(model))
+        raise Error("weights and random weights apply only to a Caffe .prototxt or a Darknet .cfg; leave them out")
+    if path:
+        return read_onnx(path)
     if isinstance(model, onnx.ModelProto):
         return check_onnx(model)
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
@@ -43,3 +51,29 @@ def read_model(
         f"cannot read a {type(model).__name__}; pass a path (.onnx, .prototxt, .cfg), "
         "an onnx.ModelProto or a torch.nn.Module"
     )
+
+
+def _read_text_network(path: Path, weights: Path | None) -> "onnx.ModelProto":
+    from convolt.readers.caffe import read_caffe
+    from convolt.readers.darknet import read_darknet
+
+    return (read_darknet if path.suffix.lower() == ".cfg" else read_caffe)(path, weights)
+
+
+def _choose_weights(path: Path, weights: str | os.PathLike[str] | None, random_weights: bool) -> Path | None:
+    if weights is None:
+        return None if random_weights else path.with_suffix(_WEIGHTS_SUFFIXES[path.suffix.lower()])
+    if random_weights:
+        raise Error("give either a weights file or random weights, not both")
+    if not isinstance(weights, str | os.PathLike):
+        raise Error(f"weights must be the path of a file, not a {type(weights).__name__}")
+    return Path(weights)
+
+
+def _refuse_bare_weights(path: Path) -> None:
+    suffix = path.suffix.lower()
+    for network_suffix, weights_suffix in _WEIGHTS_SUFFIXES.items():
+        if suffix == weights_suffix:
+            raise Error(f"{path} holds only weights; pass the network's {network_suffix}, and this file as its weights")
+    if suffix in _CHECKPOINT_SUFFIXES:
+        raise Error(f"{path} is a checkpoint; load it in Python and pass the torch.nn.Module, or export it to ONNX")

@@ -1,5 +1,7 @@
 """Reading the files of a model, with errors that name them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from convolt.base.errors import Error
@@ -27,3 +29,19 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise Error(f"{path}: this is a binary file, not the text of a network; is it the weights file?")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def missing_weights(path: Path) -> Error:
+    return Error(
+        f"its weights file {path} is missing; name another with --weights (weights=), "
+        "or pass --random-weights (random_weights=True) to build it for timing"
+    )
+
+
+@contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Put the file or layer at fault before the message of an error raised inside."""
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{subject}: {error}") from None

@@ -6,7 +6,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from convolt.base.errors import Error
-from convolt.readers.files import read_bytes
+from convolt.readers.files import blaming, read_bytes
 from convolt.readers.onnx_file.tensors import check_size, load_external, stored_tensors
 
 
@@ -21,7 +21,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 def check_onnx(model: onnx.ModelProto, path: Path | None = None) -> onnx.ModelProto:
     """Check that the model is whole, and load its external data from beside `path`."""
-    try:
+    with blaming(path or "the ModelProto"):
         # A file cut between two fields still parses; the opsets come last, so they are the first to go.
         if not model.graph.output or not model.opset_import:
             missing = "opset" if model.graph.output else "graph with outputs"
@@ -33,6 +33,4 @@ def check_onnx(model: onnx.ModelProto, path: Path | None = None) -> onnx.ModelPr
                 raise Error(f"the data of tensor {tensor.name!r} is in another file; pass the model's path instead")
             else:
                 load_external(tensor, path.parent)
-    except Error as error:
-        raise Error(f"{path or 'the ModelProto'}: {error}") from None
     return model

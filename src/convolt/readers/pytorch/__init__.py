@@ -1,6 +1,5 @@
 """PyTorch modules, through PyTorch's own ONNX exporter."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import onnx

@@ -1,0 +1,46 @@
+"""Darknet's .cfg and .weights files."""
+
+from pathlib import Path
+
+import onnx
+
+from convolt.base.errors import Error
+from convolt.readers.builder import Builder
+from convolt.readers.darknet.cfg import Section, parse_cfg
+from convolt.readers.darknet.layers import LAYERS
+from convolt.readers.darknet.network import Network
+from convolt.readers.darknet.weights import WeightsFile
+from convolt.readers.files import blaming, read_text
+from convolt.readers.random_weights import RandomWeights
+
+
+def read_darknet(path: Path, weights_path: Path | None) -> onnx.ModelProto:
+    """With no `weights_path` the weights are random."""
+    text, builder = read_text(path), Builder()
+    with blaming(path):
+        header, *sections = parse_cfg(text)
+        if unknown := [f"[{section.kind}] (line {section.line})" for section in sections if section.kind not in LAYERS]:
+            raise Error(f"unknown or unsupported layers: {', '.join(unknown)}")
+        weights = WeightsFile(builder, weights_path) if weights_path else RandomWeights(builder)
+        net = _start_network(builder, weights, header)
+        for index, section in enumerate(sections):
+            with blaming(f"layer {index} [{section.kind}] at line {section.line}"):
+                with builder.layer(f"{section.kind}_{index}"):
+                    net.layers.append(LAYERS[section.kind](net, section))
+                section.refuse_unread_options()
+        if isinstance(weights, WeightsFile):
+            weights.check_count()
+        else:
+            weights.balance()
+    with builder.layer("detections"):
+        outputs = {"detections": builder.concat(net.heads, axis=1)} if net.heads else {"output": net.layers[-1]}
+    return builder.finish("darknet", outputs, net.metadata)
+
+
+def _start_network(builder: Builder, weights: WeightsFile | RandomWeights, header: Section) -> Network:
+    with blaming(f"[net] at line {header.line}"):
+        shape = (1, *(header.integer(name) for name in ("channels", "height", "width")))
+        resize = "letterbox" if header.flag("letter_box") else "stretch"
+        header.refuse_unread_options()
+    metadata = {"convolt.format": "darknet", "convolt.resize": resize}
+    return Network(builder, weights, builder.input("input", shape), metadata=metadata)
