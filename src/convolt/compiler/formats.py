@@ -8,6 +8,7 @@ from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.elementwise import split_epilogue
+from convolt.graph.ops.normalize import Moments
 from convolt.graph.ops.tower import Tower
 from convolt.graph.ops.views import Reshape, Transpose
 
@@ -57,7 +58,8 @@ def choose_formats(graph: Graph, precision: Precision, input_strides: dict[Node,
             order = _CHANNELS_LAST
         else:
             order = _inherited_order(node, formats)
-        dtype = "float16" if precision == "fp16" and node in feeding else node.dtype
+        is_half = precision == "fp16" and node in feeding and not isinstance(node.op, Moments)
+        dtype = "float16" if is_half else node.dtype
         formats[node] = Format(dtype, order, padded=order == _CHANNELS_LAST and node in feeding)
     return formats
 

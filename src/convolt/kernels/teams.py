@@ -91,7 +91,8 @@ class Teams:
         size = power_of_two_from(ceil_div(vectors, most_held))
         if not rereads:
             size = min(size, 32 // lanes)
-        while 2 * size < vectors and not fills_the_gpu(count * size, target):
+        # A team that outgrows its warp pays for barriers, which must save more than a load or two.
+        while vectors > size * (2 if size * lanes < 32 else 4) and not fills_the_gpu(count * size, target):
             size *= 2
         while lanes > fewest_lanes and size * lanes > _LARGEST_BLOCK:
             lanes //= 2

@@ -58,6 +58,35 @@ class Normalize(Op):
 
 
 @dataclass(frozen=True)
+class Moments(Op):
+    """Two numbers for each group over `axes`, side by side along the first of them. The others get length 1.
+
+    They are the mean minus and plus the standard deviation: a pair with the group's own mean and variance, so that
+    it can stand for the group in further moments. Given `epsilon`, they are the mean and 1 / sqrt(variance + epsilon).
+    They are never stored as float16.
+    """
+
+    axes: tuple[int, ...]
+    epsilon: float | None = None
+
+    def shape(self, *inputs: Node) -> Shape:
+        lengths = dict.fromkeys(self.axes, 1) | {self.axes[0]: 2}
+        return tuple(lengths.get(axis, size) for axis, size in enumerate(inputs[0].shape))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        mean = inputs[0].mean(self.axes, np.float64, keepdims=True)
+        variance = inputs[0].var(self.axes, np.float64, keepdims=True)
+        if self.epsilon is None:
+            pair = mean - np.sqrt(variance), mean + np.sqrt(variance)
+        else:
+            pair = mean, 1 / np.sqrt(variance + self.epsilon)
+        return np.concatenate(pair, self.axes[0], dtype=np.float32)
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return 0 in self.axes
+
+
+@dataclass(frozen=True)
 class LRN(Op):
     """x / (bias + alpha / size * s) ** beta for an image [N, C, H, W], as in ONNX.
 

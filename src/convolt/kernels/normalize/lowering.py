@@ -1,12 +1,17 @@
-"""A norm as a launch."""
+"""A norm, or the moments that a large one is made from, as a launch."""
 
 import math
+from dataclasses import replace
 
+from convolt.graph.node import Node
 from convolt.graph.ops.elementwise import split_epilogue
-from convolt.graph.ops.normalize import Normalize
+from convolt.graph.ops.normalize import Moments, Normalize
 from convolt.kernels.epilogue import epilogue_views, node_epilogue
 from convolt.kernels.job import Call, Job
+from convolt.kernels.source import declare
 from convolt.kernels.teams import Groups, Teams
+from convolt.kernels.tensors import tensor_header
+from convolt.kernels.view import View
 from convolt.plan.arguments import Float32
 
 _PARTS = ("normalize/measure.cuh",)
@@ -14,11 +19,33 @@ _PARTS = ("normalize/measure.cuh",)
 
 def lower_normalize(job: Job) -> Call | None:
     op, inputs, _, _ = split_epilogue(job.node)
-    if not isinstance(op, Normalize):
-        return None
-    groups = Groups.over(op.axes, [*epilogue_views(job), job.view_of(inputs[0])])
+    if isinstance(op, Normalize):
+        return _normalize(job, op, inputs[0])
+    return _moments(job, op, inputs[0]) if isinstance(op, Moments) else None
+
+
+def _normalize(job: Job, op: Normalize, x: Node) -> Call:
+    groups = Groups.over(op.axes, [*epilogue_views(job), job.view_of(x)])
     epilogue = node_epilogue(job, groups.loops)
-    per_element = Float32(1 / math.prod(job.node.shape[axis] for axis in op.axes))
-    arguments = epilogue.argument, per_element, Float32(op.epsilon)
+    arguments = epilogue.argument, _per_element(x, op.axes), Float32(op.epsilon)
     teams = Teams.choose(groups, job.target, rereads=True)
     return teams.call("normalize/normalize.cu", "float32", epilogue.declarations, arguments, "normalize", _PARTS)
+
+
+def _moments(job: Job, op: Moments, x: Node) -> Call:
+    groups = Groups.over(op.axes, [*_halves(job.output, op.axes[0]), job.view_of(x)])
+    results = groups.result_loops
+    tensors = results.declare_tensor("First", 0) + results.declare_tensor("Second", 1)
+    declarations = tensor_header() + tensors + declare({"GIVES_SCALE": op.epsilon is not None})
+    arguments = results.tensor(0), results.tensor(1), _per_element(x, op.axes), Float32(op.epsilon or 0)
+    teams = Teams.choose(groups, job.target, rereads=False)
+    return teams.call("normalize/moments.cu", "float32", declarations, arguments, "moments", _PARTS)
+
+
+def _halves(pairs: View, axis: int) -> tuple[View, View]:
+    first = replace(pairs, shape=(*pairs.shape[:axis], 1, *pairs.shape[axis + 1 :]))
+    return first, replace(first, offset=pairs.offset + pairs.strides[axis])
+
+
+def _per_element(x: Node, axes: tuple[int, ...]) -> Float32:
+    return Float32(1 / math.prod(x.shape[axis] for axis in axes))

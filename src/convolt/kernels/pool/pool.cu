@@ -1,14 +1,16 @@
 // A thread pools one vector of channels for one output pixel. Taps outside the image read its edge, so that no load
 // waits for a branch, and are then left out.
 
-// Small windows unroll whole; large ones a row at a time, and huge ones in pieces of a row.
-constexpr int COLUMNS_AT_ONCE = lesser(WINDOW_WIDTH, 16);
+// Small windows are loaded whole; large ones a row at a time, and huge ones in pieces of a row.
+constexpr int COLUMNS_AT_ONCE = ceil_div(WINDOW_WIDTH, ceil_div(WINDOW_WIDTH, 16));
 constexpr int ROWS_AT_ONCE = WINDOW_HEIGHT * WINDOW_WIDTH <= 25 ? WINDOW_HEIGHT : 1;
+constexpr int TAPS_AT_ONCE = ROWS_AT_ONCE * COLUMNS_AT_ONCE;
 
 // One axis of the image. An average divides by the taps from `counted_from` up to `counted_to`.
 struct Extent {
   int size, pad, counted_from, counted_to;
 
+  INLINE bool has(int at) const { return u32(at) < u32(size); }
   INLINE int clamped(int at) const { return lesser(greater(at, 0), size - 1); }
   template <int TAPS, int DILATION> INLINE int counted_taps(int start) const {
     const int first = ceil_div(greater(counted_from - start, 0), DILATION);
@@ -46,16 +48,27 @@ KERNEL(THREADS, 1) pool(Input input, Epilogue epilogue, Counter<4> vectors, Exte
   Value pooled[WIDTH];
 #pragma unroll
   for (int i = 0; i < WIDTH; i++) pooled[i] = IS_MAX ? lowest<Value>() : 0;
-#pragma unroll ROWS_AT_ONCE
-  for (int row = 0; row < WINDOW_HEIGHT; row++) {
-#pragma unroll COLUMNS_AT_ONCE
-    for (int column = 0; column < WINDOW_WIDTH; column++) {
-      const int y = top + row * ROW_DILATION, x = left + column * COLUMN_DILATION;
-      const bool counts = EDGE_IS_HARMLESS || (u32(y) < u32(rows.size) && u32(x) < u32(columns.size));
-      Value tap[WIDTH];
-      input.unpack(input.load({place.at[0], place.at[1], rows.clamped(y), columns.clamped(x)}), tap);
+#pragma unroll 1
+  for (int row = 0; row < WINDOW_HEIGHT; row += ROWS_AT_ONCE) {
+#pragma unroll 1
+    for (int column = 0; column < WINDOW_WIDTH; column += COLUMNS_AT_ONCE) {
+      Input::Packed taps[TAPS_AT_ONCE];
+      bool counts[TAPS_AT_ONCE];
 #pragma unroll
-      for (int i = 0; i < WIDTH; i++) pooled[i] = counts ? with_tap(pooled[i], tap[i]) : pooled[i];
+      for (int tap = 0; tap < TAPS_AT_ONCE; tap++) {
+        const int across = column + tap % COLUMNS_AT_ONCE;
+        const int y = top + (row + tap / COLUMNS_AT_ONCE) * ROW_DILATION, x = left + across * COLUMN_DILATION;
+        taps[tap] = input.load({place.at[0], place.at[1], rows.clamped(y), columns.clamped(x)});
+        counts[tap] = (EDGE_IS_HARMLESS || (rows.has(y) && columns.has(x))) &&
+                      (WINDOW_WIDTH % COLUMNS_AT_ONCE == 0 || across < WINDOW_WIDTH);
+      }
+#pragma unroll
+      for (int tap = 0; tap < TAPS_AT_ONCE; tap++) {
+        Value values[WIDTH];
+        input.unpack(taps[tap], values);
+#pragma unroll
+        for (int i = 0; i < WIDTH; i++) pooled[i] = counts[tap] ? with_tap(pooled[i], values[i]) : pooled[i];
+      }
     }
   }
 #pragma unroll

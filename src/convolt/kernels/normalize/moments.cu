@@ -1,0 +1,18 @@
+// Two numbers for each group: its mean and inverse deviation, or its mean minus and plus its deviation.
+
+KERNEL(THREADS, 1) moments(Input input, Groups groups, First first, Second second, float per_element, float epsilon) {
+  let_later_kernels_start();
+  Member member(input, groups);
+  member.begin();
+  float means[GROUPS_A_TEAM], variances[GROUPS_A_TEAM], firsts[GROUPS_A_TEAM], seconds[GROUPS_A_TEAM];
+  measure(member, per_element, means, variances);
+  if (!member.leads()) return;
+
+#pragma unroll
+  for (int i = 0; i < GROUPS_A_TEAM; i++) {
+    firsts[i] = GIVES_SCALE ? means[i] : means[i] - sqrtf(variances[i]);
+    seconds[i] = GIVES_SCALE ? inverse_deviation(variances[i], epsilon) : means[i] + sqrtf(variances[i]);
+  }
+  first.store(member.first, firsts);
+  second.store(member.first, seconds);
+}
