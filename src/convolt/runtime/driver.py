@@ -70,6 +70,17 @@ class _CheckedCalls:
 cuda = _CheckedCalls()
 
 
+def call_directly(name: str, *arguments: object) -> None:
+    """Call the driver's library with ctypes values, where cuda-bindings will not do."""
+    if status := getattr(_library(), name)(*arguments):
+        raise _failure(name, bindings().CUresult(status))
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(_LIBRARY)
+
+
 def is_forked_child() -> bool:
     """Whether CUDA was started in a parent of this process, and so cannot be used here."""
     return _process_that_started_cuda not in (None, os.getpid())
@@ -79,7 +90,7 @@ def gpu_count() -> int:
     """0 only where there is no GPU or no driver. A GPU that is there but cannot be used is an error."""
     global _process_that_started_cuda
     try:
-        library = ctypes.CDLL(_LIBRARY)
+        library = _library()
     except OSError:
         return 0
     try:

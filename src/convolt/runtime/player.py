@@ -147,5 +147,7 @@ class BoundRun:
 
 def _enqueue(graph: Graph, timeline: Timeline, stream: StreamLike, handle: int) -> None:
     timeline.hold_back(handle)
-    cuda.cuGraphLaunch(graph.handle, handle)
-    timeline.advance(stream, handle)
+    try:
+        cuda.cuGraphLaunch(graph.handle, handle)
+    finally:  # Ctrl-C may arrive just after the launch
+        timeline.advance(stream, handle)

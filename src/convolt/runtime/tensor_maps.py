@@ -3,12 +3,19 @@
 import ctypes
 from collections.abc import Sequence
 
+from convolt.base.arrays import round_up
 from convolt.plan.arguments import TensorMap
-from convolt.runtime.driver import bindings, cuda
+from convolt.runtime.driver import call_directly, cuda
 
 TENSOR_MAP_BYTES = 128
 TENSOR_MAP_ALIGNMENT = 64
-_SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
+
+# The driver's codes.
+_FLOAT16 = 6
+_NOT_INTERLEAVED = 0
+_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_PROMOTE_128_BYTES = 2
+_FILL_WITH_ZEROS = 0
 
 # Drivers up to CUDA 13.1 set a bit that lets the GPU read past the end of a small tensor, in either kind of map.
 # CUTLASS and Triton clear it in the same way.
@@ -18,29 +25,30 @@ _FAULTY_BIT = 85
 
 
 def encode_tensor_map(spec: TensorMap, address: int, sizes: Sequence[int]) -> bytes:
-    """`address` and `sizes` are the values that those of `spec` have in this run."""
-    types = bindings()
-    tensor = (
-        types.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-        len(sizes),
-        address,
-        [types.cuuint64_t(size) for size in sizes],
-        [types.cuuint64_t(stride) for stride in spec.stride_bytes],
-    )
-    access = (
-        [types.cuuint32_t(stride) for stride in spec.element_strides],
-        types.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(types.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[spec.swizzle_bytes]}"),
-        types.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        types.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
+    """`address` and `sizes` are the values that those of `spec` have in this run.
+
+    It goes around cuda-bindings, whose CUtensorMap lacks the alignment that the driver asks for.
+    """
+    room = ctypes.create_string_buffer(TENSOR_MAP_BYTES + TENSOR_MAP_ALIGNMENT)
+    aligned = ctypes.c_void_p(round_up(ctypes.addressof(room), TENSOR_MAP_ALIGNMENT))
+    tensor = _FLOAT16, len(sizes), ctypes.c_void_p(address), _longs(sizes), _longs(spec.stride_bytes)
+    access = _NOT_INTERLEAVED, _SWIZZLES[spec.swizzle_bytes], _PROMOTE_128_BYTES, _FILL_WITH_ZEROS
+    steps = _ints(spec.element_strides)
     if spec.corners is None:
-        encoded = cuda.cuTensorMapEncodeTiled(*tensor, [types.cuuint32_t(size) for size in spec.box], *access)
+        call_directly("cuTensorMapEncodeTiled", aligned, *tensor, _ints(spec.box), steps, *access)
     else:
-        encoded = cuda.cuTensorMapEncodeIm2col(*tensor, *map(list, spec.corners), *spec.box, *access)
-    descriptor = bytearray(ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES))
+        call_directly("cuTensorMapEncodeIm2col", aligned, *tensor, *map(_ints, spec.corners), *spec.box, steps, *access)
+    descriptor = bytearray(ctypes.string_at(aligned, TENSOR_MAP_BYTES))
 
     span = 2 + sum((size - 1) * stride for size, stride in zip(sizes, (2, *spec.stride_bytes), strict=True))
     if span < _SMALL_TENSOR_BYTES and cuda.cuDriverGetVersion() <= _LAST_FAULTY_DRIVER:
         descriptor[_FAULTY_BIT // 8] &= ~(1 << _FAULTY_BIT % 8)
     return bytes(descriptor)
+
+
+def _longs(values: Sequence[int]) -> object:
+    return (ctypes.c_uint64 * len(values))(*values)
+
+
+def _ints(values: Sequence[int]) -> object:
+    return (ctypes.c_int32 * len(values))(*values)
