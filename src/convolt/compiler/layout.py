@@ -14,6 +14,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Node, graph_input
 from convolt.graph.ops.elementwise import Elementwise
 from convolt.graph.ops.formula import IDENTITY
+from convolt.graph.ops.tower import Tower
 from convolt.graph.ops.views import Concat, Reshape, Slice
 from convolt.kernels.view import View
 from convolt.plan.expr import BATCH, Size
@@ -153,7 +154,7 @@ class _Placer:
                 self.placed[node] = self.bring(node, self.homes[node])
         else:
             inputs = {source: self.placed[source] for source in node.inputs if not source.is_constant}
-            if is_convolution(node) and node.inputs[0] in inputs:
+            if is_convolution(node) and not isinstance(node.op, Tower) and node.inputs[0] in inputs:
                 inputs[node.inputs[0]] = self._readable_by_convolution(node.inputs[0])
             self.placed[node] = self._add_task(node, inputs, self.homes.get(node) or self._own_buffer(node))
 

@@ -1,6 +1,5 @@
 """Joins small fully connected layers, and a softmax after them, into one op."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from convolt.graph.graph import Graph
@@ -10,6 +9,7 @@ from convolt.graph.ops.dense import DenseChain
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.normalize import Softmax
 from convolt.graph.ops.views import Reshape, reshape
+from convolt.rewrites.driver import layers_of
 
 # Every block of the kernel holds all the weights, and multiplies without the tensor cores.
 _MOST_WEIGHTS, _MOST_FEATURES, _MOST_PRODUCTS = 60_000, 1024, 128_000_000
@@ -35,10 +35,6 @@ class Chain:
 
 def is_channel_vector(node: Node) -> bool:
     return node.is_constant and node.dtype == "float32" and node.size == node.shape[1]
-
-
-def layer_names(nodes: Sequence[Node]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for node in nodes for name in node.layers))
 
 
 def chain_from(graph: Graph, node: Node) -> Chain | None:
@@ -78,7 +74,7 @@ def fuse_dense_chains(graph: Graph) -> Graph:
             images[node] = inputs[0]
         if not (chain := chains.get(node)):
             return node.with_inputs(*inputs)
-        fused = chain.op(images[chain.covered[0]], *chain.constants, layers=layer_names(chain.covered))
+        fused = chain.op(images[chain.covered[0]], *chain.constants, layers=layers_of(chain.covered))
         return reshape(fused, node.shape)
 
     return graph.transform(change) if chains else graph

@@ -11,7 +11,8 @@ from convolt.graph.ops.formula import IDENTITY, Formula, Step
 from convolt.graph.ops.reduce import Reduce
 from convolt.graph.ops.tower import Apply, Convolve, Excite, Keep, Operand, Tower, TowerStep
 from convolt.graph.ops.views import Concat, Repeat, Reshape, Slice
-from convolt.rewrites.dense_chains import chain_from, is_channel_vector, layer_names
+from convolt.rewrites.dense_chains import chain_from, is_channel_vector
+from convolt.rewrites.driver import layers_of
 
 _MOST_CELLS = 256
 _FEWEST_LAYERS = 2
@@ -76,7 +77,7 @@ class _Matcher:
             return None
         results = self._take_heads() or {self.board: None}
         nodes = list(self.covered)
-        return _Match(Tower(tuple(self.steps))(*self.inputs, layers=layer_names(nodes)), nodes, results)
+        return _Match(Tower(tuple(self.steps))(*self.inputs, layers=layers_of(nodes)), nodes, results)
 
     def _open_users(self, node: Node) -> list[Node]:
         return [user for user in self.graph.users[node] if user not in self.covered]

@@ -20,15 +20,15 @@ _PARTS = ("include/pipeline.cuh", "conv_hopper/tiles.cuh", "conv_hopper/loaders.
 
 
 def lower_conv_hopper(job: Job) -> Call | None:
-    conv, inputs, _, _ = split_epilogue(job.node)
-    if not isinstance(conv, Conv) or job.target.tier != "hopper" or job.precision != "fp16":
+    if not isinstance(split_epilogue(job.node)[0], Conv) or job.target.tier != "hopper" or job.precision != "fp16":
         return None
-    source, filters = job.view_of(inputs[0]), inputs[1]
-    operands = Operands.of(job, filters.shape[0] // conv.groups)
-    problem = _describe(conv, source, filters.shape, operands)
-    schedule = chooser.choose(problem, job.target)
-    tiling = schedule.tiling
+    return call_for(job, chooser.choose(describe(job), job.target))
 
+
+def call_for(job: Job, schedule: Schedule) -> Call:
+    problem, tiling = schedule.problem, schedule.tiling
+    source, filters = job.view_of(job.node.inputs[0]), job.node.inputs[1]
+    operands = Operands.of(job, problem.outputs)
     columns = round_up(problem.outputs, tiling.columns)
     packer = PackHopperFilters(problem.groups, columns, tiling.chunk, schedule.run, tiling.fold or (1, 1))
     packed_filters = packed_vectors = job.view_of(packer(filters, layers=job.node.layers)).address
@@ -57,8 +57,12 @@ def lower_conv_hopper(job: Job) -> Call | None:
     )
 
 
-def _describe(conv: Conv, source: View, filters: tuple[int, ...], operands: Operands) -> Problem:
-    output, outputs = operands.job.output, filters[0] // conv.groups
+def describe(job: Job) -> Problem:
+    conv, inputs, _, _ = split_epilogue(job.node)
+    assert isinstance(conv, Conv)
+    source, filters, output = job.view_of(inputs[0]), inputs[1].shape, job.output
+    outputs = filters[0] // conv.groups
+    operands = Operands.of(job, outputs)
     sample, row, column = _pixel_strides(source)
     readable = source.dtype == "float16" and source.has_vectors(1, 8) and min(sample, row, column) > 0
     return Problem(

@@ -25,7 +25,7 @@ template <int SLOTS, int SLOT_BYTES> struct Ring {
 // The descriptor of a wgmma operand.
 struct Operand {
   u32 low, high;
-  INLINE Operand operator+(int bytes) const { return {low + (bytes >> 4), high}; }
+  template <class Integer> INLINE Operand operator+(Integer bytes) const { return {low + u32(bytes >> 4), high}; }
   INLINE operator u64() const { return u64(high) << 32 | low; }
 };
 

@@ -1,0 +1,121 @@
+"""One workload in its own process: built, checked, and timed beside its peers."""
+
+import os
+import statistics
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import convolt
+from benchmarks.timing import as_cuda_graph, milliseconds
+from benchmarks.workloads import Conv, make
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Workloads are prepared side by side, but only one at a time uses the GPU, and none prepares during a timing."""
+
+    gpu: Any
+    barrier: Any
+    rows: Any
+
+
+def export(model: nn.Module, x: Tensor, path: Path) -> Path:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(model, (x[:1],), path, dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+    return path
+
+
+def compile_like_the_peers(model: Path, shape: tuple[int, ...]) -> convolt.Engine:
+    """Float16 and channels last, in and out."""
+    source = convolt.Input(shape, dtype="float16", layout="channels_last")
+    return convolt.compile(model, source, output_dtype="float16", output_layout="channels_last", device="cuda")
+
+
+@torch.no_grad()
+def measure(name: str, with_peers: bool, shared: Shared) -> None:
+    row: dict[str, Any] = {"name": name}
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            for variable in "CONVOLT_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR":
+                os.environ[variable] = str(Path(folder, variable))
+            _measure(row, Path(folder), with_peers, shared)
+    except Exception as error:
+        row["error"] = repr(error)[:2000]
+        shared.barrier.abort()
+    shared.rows.put(row)
+
+
+def _measure(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared) -> None:
+    torch.backends.cudnn.allow_tf32 = False
+    torch._inductor.config.freezing = True
+    model, x = make(row["name"])
+    onnx_file = export(model, x, folder / "model.onnx")
+    x = x.to("cuda", torch.half, memory_format=torch.channels_last)
+    stream = torch.cuda.current_stream().cuda_stream
+
+    shared.barrier.wait()
+    started = time.perf_counter()
+    engine = compile_like_the_peers(onnx_file, tuple(x.shape))
+    bound = engine.bind(x)
+    bound(stream=stream)
+    torch.cuda.synchronize()
+    row["build_s"] = round(time.perf_counter() - started, 2)
+    runs: dict[str, Callable[[], object]] = {"convolt": lambda: bound(stream=stream)}
+
+    shared.barrier.wait()
+    with shared.gpu:
+        with FlopCounterMode(display=False) as counter:
+            exact = model.cuda()(x.float())
+        row["gflop"] = round(counter.get_total_flops() / 1e9, 1)
+        torch.backends.cudnn.benchmark = with_peers
+        model = model.to(torch.half, memory_format=torch.channels_last)
+        row["torch_fp16_error"] = _relative_error(model(x), exact)
+        if with_peers:
+            runs["cudnn"] = as_cuda_graph(lambda: model(x))
+            Conv.fused = True
+            runs["cudnn_fused"] = as_cuda_graph(lambda: model(x))
+            Conv.fused = False
+    if with_peers:
+        shared.barrier.wait()
+        started = time.perf_counter()
+        compiled = torch.compile(model)
+        compiled(x)
+        row["torch_compile_build_s"] = round(time.perf_counter() - started, 1)
+        with shared.gpu:
+            runs["torch_compile"] = as_cuda_graph(lambda: compiled(x))
+
+    shared.barrier.wait()
+    with shared.gpu:
+        row["ms"] = {runner: round(milliseconds(run), 4) for runner, run in runs.items()}
+        row["relative_error"] = _relative_error(bound.outputs, exact)
+        row["accurate"] = row["relative_error"] <= 2 * row["torch_fp16_error"] + 1e-3
+        if row["ms"]["convolt"] < 1:
+            row["numpy_to_numpy_ms"] = _host_milliseconds(engine, x.cpu().numpy())
+    shared.barrier.wait()
+
+
+def _host_milliseconds(engine: convolt.Engine, x: Any) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        engine(x)
+        return time.perf_counter() - started
+
+    return round(1000 * statistics.median(once() for _ in range(200)), 4)
+
+
+def _relative_error(got: Any, want: Any) -> float:
+    """L2, of the worst output."""
+    pairs = zip(*(each if isinstance(each, (tuple, list)) else [each] for each in (got, want)), strict=True)
+    errors = torch.stack([(a.float() - b).norm() / b.norm() for a, b in pairs])
+    return float(f"{errors.max().item():.3g}")

@@ -1,0 +1,54 @@
+"""Time convolt beside its peers and check its outputs: python -m benchmarks.run [--quick] [-o FILE] [NAME...]"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks.measure import Shared, measure
+from benchmarks.table import RESULTS, markdown
+from benchmarks.workloads import WORKLOADS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(WORKLOADS)}")
+    parser.add_argument("--quick", action="store_true", help="time convolt alone")
+    parser.add_argument("-o", "--output", type=Path, help="default for a full run: benchmarks/results/workloads.json")
+    parser.add_argument("--commit", help="what is being measured; default: git's HEAD")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(WORKLOADS):
+        parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
+    names = args.names or list(WORKLOADS)
+
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+    spawn = multiprocessing.get_context("spawn")
+    shared = Shared(spawn.Lock(), spawn.Barrier(len(names)), spawn.Queue())
+    for name in names:
+        spawn.Process(target=measure, args=(name, not args.quick, shared)).start()
+    rows = sorted((shared.rows.get() for _ in names), key=lambda row: names.index(row["name"]))
+    if failures := [f"{row['name']}: {row['error']}" for row in rows if "error" in row]:
+        sys.exit("\n".join(failures))
+
+    results = {
+        "gpu": torch.cuda.get_device_name(),
+        "commit": args.commit or subprocess.getoutput("git rev-parse --short HEAD"),
+        "cpu_cores": os.cpu_count(),
+        "torch": torch.__version__,
+        "cudnn": torch.backends.cudnn.version(),
+        "workloads": rows,
+    }
+    if output := args.output or (None if args.quick or args.names else RESULTS):
+        output.write_text(json.dumps(results, indent=1) + "\n")
+    print(markdown(results))
+    if wrong := [row["name"] for row in rows if not row["accurate"]]:
+        sys.exit(f"wrong outputs: {', '.join(wrong)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Rewrite the tables in the README and the docs from the committed results: python -m benchmarks.table"""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results" / "workloads.json"
+PEERS = {"cudnn": "cuDNN", "cudnn_fused": "cuDNN fused", "torch_compile": "torch.compile"}
+CEILING_TFLOPS = 800  # a large float16 matrix product on an H100
+
+Row = dict[str, Any]
+
+
+def _best_peer(row: Row) -> float:
+    return min(row["ms"][peer] for peer in PEERS)
+
+
+COLUMNS: dict[str, Callable[[Row], str]] = {
+    "Workload": lambda row: row["name"],
+    "convolt, ms": lambda row: f"{row['ms']['convolt']:.3f}",
+    **{f"{label}, ms": lambda row, peer=peer: f"{row['ms'][peer]:.3f}" for peer, label in PEERS.items()},
+    "Best peer, ms": lambda row: f"{_best_peer(row):.3f}",
+    "Ratio": lambda row: f"**{_best_peer(row) / row['ms']['convolt']:.2f}**",
+    "Of ceiling": lambda row: f"{row['gflop'] / row['ms']['convolt'] / CEILING_TFLOPS:.0%}",
+    "Error": lambda row: f"{row['relative_error']:.1e}",
+    "PyTorch's error": lambda row: f"{row['torch_fp16_error']:.1e}",
+    "NumPy to NumPy, ms": lambda row: f"{row['numpy_to_numpy_ms']:.3f}",
+    "Build, s": lambda row: f"{row['build_s']:.1f}",
+    "torch.compile's build, s": lambda row: f"{row['torch_compile_build_s']:.1f}",
+}
+PAGES = {
+    "README.md": ["Workload", "convolt, ms", "Best peer, ms", "Ratio"],
+    "docs/benchmarks.md": [title for title in COLUMNS if title != "Best peer, ms"],
+}
+
+
+def markdown(results: Row, titles: list[str] = PAGES["docs/benchmarks.md"]) -> str:
+    def cell(title: str, row: Row) -> str:
+        try:
+            return COLUMNS[title](row)
+        except KeyError:  # not measured in this run
+            return ""
+
+    rows = [titles, ["---"] * len(titles), *([cell(title, row) for title in titles] for row in results["workloads"])]
+    caption = f"{results['gpu']}, PyTorch {results['torch']}, cuDNN {results['cudnn']}, commit {results['commit']}."
+    return "\n".join([caption, "", *(f"| {' | '.join(row)} |" for row in rows)])
+
+
+def with_fresh_table(page: str) -> str:
+    table = markdown(json.loads(RESULTS.read_text()), PAGES[page])
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.sub(r"(?s)(<!-- results -->\n).*?(<!-- end -->)", lambda found: f"{found[1]}{table}\n{found[2]}", text)
+
+
+if __name__ == "__main__":
+    for name in PAGES:
+        (ROOT / name).write_text(with_fresh_table(name), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""The measurements behind the cost model of the wgmma convolution, and the fit to them."""

@@ -1,0 +1,97 @@
+"""Time the leading tilings of many layers: python -m benchmarks.tiles.sweep [--random N] [WORKLOAD...]"""
+
+import argparse
+import json
+import multiprocessing
+import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.tiles.layers import Layer, random_layers, workload_layers
+from benchmarks.tiles.records import SWEEP, Record
+from convolt.base.arrays import itemsize, round_up
+from convolt.base.target import Target
+from convolt.compiler import nvrtc
+from convolt.graph.node import Node
+from convolt.kernels.conv_hopper.candidates import candidates
+from convolt.kernels.conv_hopper.chooser import microseconds
+from convolt.kernels.conv_hopper.lowering import call_for, describe
+from convolt.kernels.conv_hopper.tiling import Schedule
+from convolt.kernels.view import View
+from convolt.plan.plan import Buffer, KernelImage, Launch, Plan, Program
+from convolt.runtime import Device, Player
+from convolt.runtime.driver import cuda
+from convolt.runtime.timing import milliseconds
+
+_SECONDS_A_TILING = 0.004
+_NOISE = np.random.default_rng(0).normal(0, 0.3, 2**21).astype(np.float16)
+
+
+def build(layer: Layer, schedule: Schedule) -> tuple[Program, str]:
+    """The layer several times in a row, each waiting for the one before, as in a network."""
+    views: dict[Node, View] = {}
+    call = call_for(layer.job(schedule.target, views), schedule)
+    buffers, end = {}, 0
+    for view in views.values():
+        size = round_up(view.shape[0] * view.strides[0] * itemsize(view.dtype), 1024)
+        buffers[view.buffer], end = Buffer("arena", size, end), end + size
+    count = int(np.clip(200 / microseconds(schedule), 2, 24))
+    shape = call.grid, call.threads, call.shared_bytes, call.cluster, call.arguments
+    launches = tuple(Launch("layer", *shape, (index - 1,) * (index > 0), "", ()) for index in range(count))
+    compiled = nvrtc.compile_kernel(call.source, schedule.target)
+    plan = Plan(1, (), (), round_up(end, _NOISE.nbytes), buffers, launches)
+    return Program(schedule.target, [plan], {"layer": KernelImage(compiled.code, call.source.entry)}), compiled.log
+
+
+def time_one_launch(program: Program, device: Device) -> float:
+    player = Player(program, device)
+    arena, filled = player.resident.arena_address, _NOISE.nbytes
+    with device:  # zeros would draw less power than real data, and run faster
+        cuda.cuMemcpyHtoD(arena, _NOISE.ctypes.data, filled)
+        while (size := min(filled, player.resident.arena_bytes - filled)) > 0:
+            cuda.cuMemcpyDtoD(arena + filled, arena, size)
+            filled += size
+    time = milliseconds(player.bind([]), device, seconds=_SECONDS_A_TILING)
+    player.close()
+    return 1000 * time / len(program.plans[0].launches)
+
+
+def leading(layer: Layer, target: Target, count: int) -> Sequence[Schedule]:
+    """Most are the cost model's favourites. The rest are spread over the others, so that a new fit can correct it."""
+    ranked = sorted(candidates(describe(layer.job(target, {})), target), key=microseconds)
+    favourites, others = ranked[: count * 2 // 3], ranked[count * 2 // 3 : 4 * count]
+    return favourites + others[:: max(len(others) * 3 // count, 1)][: count - len(favourites)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
+    parser.add_argument("--random", type=int, default=0, help="seeded layers to add")
+    parser.add_argument("--tilings", type=int, default=24, help="for each layer")
+    parser.add_argument("-o", "--output", type=Path, default=SWEEP)
+    parser.add_argument("--commit", default=subprocess.getoutput("git rev-parse --short HEAD"))
+    args = parser.parse_args()
+
+    device = Device()
+    layers = [layer for name in args.workloads for layer in workload_layers(name)] + random_layers(args.random)
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool, args.output.open("w") as file:
+        print(json.dumps({"gpu": device.name, "commit": args.commit}), file=file)
+        builds = {
+            layer: {s.tiling: pool.submit(build, layer, s) for s in leading(layer, device.target(), args.tilings)}
+            for layer in dict.fromkeys(layers)
+        }
+        for layer, programs in builds.items():
+            timings = {}
+            for tiling, future in programs.items():
+                program, log = future.result()
+                if " 0 bytes spill stores" not in log or "Performance Loss" in log:
+                    print(f"spills or serialises: {layer} {tiling!r}")
+                timings[tiling] = time_one_launch(program, device)
+            print(Record(layer, timings).line(), file=file, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""Board networks, from the rewrite that finds their tower to the kernel that runs it."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from convolt.base.target import Target
+from convolt.graph.graph import Graph
+from convolt.graph.node import graph_input, weight
+from convolt.graph.ops.conv import Conv
+from convolt.graph.ops.elementwise import apply
+from convolt.graph.ops.normalize import Softmax
+from convolt.graph.ops.reduce import Reduce
+from convolt.graph.ops.tower import Tower
+from convolt.graph.ops.views import Slice, reshape
+from convolt.kernels.tower import arrangement
+from convolt.rewrites import optimise
+from convolt.rewrites.dense_chains import fuse_dense_chains
+from convolt.rewrites.towers import fuse_towers
+from tests.support.running import build, play
+
+
+class Network:
+    def __init__(self, batch, planes, board, width):
+        self.rng, self.names, self.width = np.random.default_rng(0), itertools.count(), width
+        self.input = graph_input("x", (batch, planes, *board), "float32", True)
+
+    def normal(self, shape, deviation, mean=0):
+        return weight(f"w{next(self.names)}", self.rng.normal(mean, deviation, shape))
+
+    def conv(self, x, outputs=None, size=3):
+        outputs, pads = outputs or self.width, (size // 2, size // 2)
+        filters = self.normal((outputs, x.shape[1], size, size), (x.shape[1] * size**2) ** -0.5)
+        return apply("add", Conv((1, 1), pads, pads)(x, filters), self.normal((1, outputs, 1, 1), 0.2))
+
+    def linear(self, x, outputs):
+        return reshape(
+            self.conv(reshape(x, (x.shape[0], x.size // x.shape[0], 1, 1)), outputs, 1), (x.shape[0], outputs)
+        )
+
+    def norm(self, x):
+        shape = (1, self.width, 1, 1)
+        return apply("add", apply("multiply", x, self.normal(shape, 0.2, 1)), self.normal(shape, 0.2))
+
+    def post_activation(self, x):
+        return apply("relu", apply("add", self.conv(apply("relu", self.conv(x))), x))
+
+    def pre_activation(self, x):
+        return apply("add", x, self.conv(apply("mish", self.norm(self.conv(apply("mish", self.norm(x)))))))
+
+    def excited(self, x, with_shift=False):
+        y = self.conv(apply("silu", self.conv(x)))
+        squeezed = apply("relu", self.linear(Reduce("mean", (2, 3))(y), 10))
+        gates = reshape(
+            self.linear(squeezed, self.width * (1 + with_shift)), (y.shape[0], self.width * (1 + with_shift), 1, 1)
+        )
+        scale = Slice(1, 0, self.width)(gates) if with_shift else gates
+        y = apply("multiply", y, apply("sigmoid", scale))
+        if with_shift:
+            y = apply("add", y, Slice(1, self.width, self.width)(gates))
+        return apply("relu", apply("add", y, x))
+
+    def excited_and_shifted(self, x):
+        return self.excited(x, with_shift=True)
+
+    def trunk(self, block, depth=2):
+        x = apply("relu", self.conv(self.input))
+        for _ in range(depth):
+            x = getattr(self, block)(x)
+        return x
+
+    def heads(self, x):
+        policy = Softmax(1)(self.linear(apply("relu", self.conv(x, 2, 1)), 43))
+        hidden = apply("relu", self.linear(apply("relu", self.conv(x, 1, 1)), 100))
+        return {"policy": policy, "value": apply("tanh", self.linear(hidden, 1))}
+
+    def graph(self, outputs):
+        return Graph({"x": self.input}, outputs, self.input.shape[0])
+
+    def sample(self):
+        return {"x": self.rng.normal(size=self.input.shape).astype(np.float32)}
+
+
+@pytest.fixture
+def towers_always(monkeypatch):
+    monkeypatch.setattr("convolt.compiler.program.beats_separate_layers", arrangement.choose_arrangement)
+
+
+def check(network, graph, batches):
+    program, arrays = build(graph, rewrite=True), network.sample()
+    for batch in batches:
+        inputs = {"x": arrays["x"][:batch]}
+        got = play(program, inputs)
+        for name, want in graph.with_batch(batch).evaluate(inputs).items():
+            np.testing.assert_allclose(got[name], want, atol=5e-3 * max(np.abs(want).max(), 1), err_msg=name)
+    return [launch.summary.split(" of ")[0].split(" (")[0] for launch in program.plans[0].launches]
+
+
+@pytest.mark.parametrize(
+    ("block", "board", "width"),
+    [
+        ("post_activation", (8, 8), 48),
+        ("pre_activation", (6, 7), 32),
+        ("excited", (9, 9), 32),
+        ("excited_and_shifted", (11, 11), 24),
+        *(
+            pytest.param(block, board, width, marks=pytest.mark.gpu)
+            for block in ("post_activation", "pre_activation", "excited")
+            for board, width in (((6, 7), 128), ((8, 8), 96), ((9, 9), 128), ((11, 11), 128), ((11, 11), 64))
+        ),
+    ],
+)
+def test_a_board_network_is_one_tower_and_two_heads(gpu, towers_always, block, board, width):
+    network = Network(5, 7, board, width)
+    launches = check(network, network.graph(network.heads(network.trunk(block))), [5, 2])
+    assert launches[0] == "wgmma tower"
+    assert [launch.split()[0] for launch in launches[1:]] == ["dense", "dense"]
+
+
+@pytest.mark.parametrize(
+    ("board", "shape", "batch"),
+    [
+        ((8, 8), (2, 1, 2), 19),
+        ((9, 9), (2, 2, 1), 11),
+        pytest.param((8, 8), (3, 1, 2), 1001, marks=pytest.mark.gpu),
+        pytest.param((6, 7), (5, 1, 1), 777, marks=pytest.mark.gpu),
+    ],
+)
+def test_teams_take_boards_in_rounds_and_a_nan_stays_in_its_own(gpu, towers_always, monkeypatch, board, shape, batch):
+    monkeypatch.setattr(arrangement, "choose_arrangement", lambda *place: arrangement.Arrangement(*place, *shape))
+    network = Network(batch, 32, board, 32)
+    graph = network.graph({"y": network.excited(network.input)})
+    arrays = network.sample()
+    arrays["x"][2, 0, -1, -1] = np.nan
+    program = build(graph, rewrite=True)
+    assert len(program.plans[0].launches) == 1
+    np.testing.assert_allclose(play(program, arrays)["y"], graph.evaluate(arrays)["y"], atol=0.02)
+
+
+def test_a_tower_ends_where_an_inner_value_is_needed_elsewhere():
+    network = Network(2, 4, (5, 5), 16)
+    first = network.trunk("post_activation")
+    inner = apply("relu", network.conv(first))
+    last = apply("add", network.conv(inner), first)
+    graph = network.graph({"inner": inner, "last": network.post_activation(last)})
+    fused = fuse_dense_chains(fuse_towers(optimise(graph), lambda _: True))
+    assert [len(node.op.filters(node.inputs)) for node in fused.nodes if isinstance(node.op, Tower)] == [5, 2]
+    arrays = network.sample()
+    for name, want in graph.evaluate(arrays).items():
+        np.testing.assert_allclose(fused.evaluate(arrays)[name], want, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("batch", "board", "width", "expected"), [(8, 8, 96, True), (1, 14, 128, False), (64, 19, 256, False)]
+)
+def test_a_few_large_boards_take_the_convolution_kernels(batch, board, width, expected):
+    network = Network(batch, 8, (board, board), width)
+    graph = optimise(network.graph({"y": network.trunk("post_activation")}))
+    fused = fuse_towers(graph, lambda tower: arrangement.beats_separate_layers(tower, Target.named("sm_90")))
+    assert any(isinstance(node.op, Tower) for node in fused.nodes) == expected
