@@ -50,7 +50,7 @@ class GatherElements(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         data, indices = inputs
-        places = list(np.indices(indices.shape, sparse=True))
+        places: list[Array] = list(np.indices(indices.shape, sparse=True))
         places[self.axis] = _positions(indices, data.shape[self.axis])
         return np.asarray(data[tuple(places)])
 

@@ -13,6 +13,8 @@ from convolt.base.arrays import Array, Shape, ceil_div
 from convolt.graph.node import Node, Op
 from convolt.graph.ops.conv_transpose import ConvTranspose
 
+TapTable = tuple[tuple[int, ...], ...]
+
 
 @dataclass(frozen=True)
 class Phases:
@@ -53,11 +55,12 @@ class Phases:
     def taps(self) -> int:
         return len(self._offsets())
 
-    def filter_taps(self) -> Array:
+    def filter_taps(self) -> TapTable:
         """[phase, tap]: which of the original taps goes there, or `filter_length` for none."""
         reach = self.origin + np.arange(self.count)[:, None] - np.array(self._offsets()) * self.stride
         tap, rest = np.divmod(reach, self.dilation)
-        return np.where((rest == 0) & (tap >= 0) & (tap < self.filter_length), tap, self.filter_length)
+        table = np.where((rest == 0) & (tap >= 0) & (tap < self.filter_length), tap, self.filter_length)
+        return tuple(map(tuple, table.tolist()))
 
     def _offsets(self) -> range:
         """The shortest even run that holds every offset at which some cell meets the input."""
@@ -72,17 +75,17 @@ class Phases:
 class PhaseFilters(Op):
     """A `ConvTranspose`'s filters as a `Conv`'s, whose outputs run over group, row phase, column phase and channel."""
 
-    rows: Phases
-    columns: Phases
+    rows: TapTable
+    columns: TapTable
     groups: int
 
     def shape(self, *inputs: Node) -> Shape:
         channels, group_outputs = inputs[0].shape[:2]
-        outputs = self.groups * self.rows.count * self.columns.count * group_outputs
-        return outputs, channels // self.groups, self.rows.taps, self.columns.taps
+        outputs = self.groups * len(self.rows) * len(self.columns) * group_outputs
+        return outputs, channels // self.groups, len(self.rows[0]), len(self.columns[0])
 
     def evaluate(self, *inputs: Array) -> Array:
         padded = np.pad(inputs[0], [(0, 0), (0, 0), (0, 1), (0, 1)])
         grouped = padded.reshape(self.groups, -1, *padded.shape[1:])
-        picked = grouped[..., self.rows.filter_taps()[:, None, :, None], self.columns.filter_taps()[:, None, :]]
+        picked = grouped[..., np.array(self.rows)[:, None, :, None], np.array(self.columns)[:, None, :]]
         return picked.transpose(0, 3, 4, 2, 1, 5, 6).reshape(-1, grouped.shape[1], *picked.shape[-2:])

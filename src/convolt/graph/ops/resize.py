@@ -1,7 +1,7 @@
 """Resampling. Each output position of an axis is a weighted sum of a few input positions, listed in a table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from convolt.graph.ops.views import Transpose, reshape
 
 OUTSIDE = -1  # in a table: this output position takes the extrapolation value
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,

@@ -4,6 +4,7 @@
 
 template <int STRIDE, int DILATION, int PHASES, int TILE, int BAND> struct Walk {
   static constexpr int SPAN = (TILE - 1) * STRIDE + BAND;
+  static constexpr int OUTPUT_STEP = DILATION * PHASES;
   int phase, first_input, first_output;
 
   INLINE Walk(u32 thread, int pad, int shift) : phase(thread % PHASES) {
@@ -12,8 +13,6 @@ template <int STRIDE, int DILATION, int PHASES, int TILE, int BAND> struct Walk 
     first_input = cell * STRIDE - pad;
     first_output = cell * PHASES + phase - shift;
   }
-  INLINE int input(int band, int i) const { return first_input + (band * BAND + i) * DILATION; }
-  INLINE int output(int i) const { return first_output + i * DILATION * PHASES; }
 };
 using Down = Walk<STRIDE_Y, DILATION_Y, PHASES_Y, TILE_Y, BAND_Y>;
 using Across = Walk<STRIDE_X, DILATION_X, PHASES_X, TILE_X, BAND_X>;
@@ -48,6 +47,31 @@ INLINE void add_row(Sums& sums, const Weights& weights, const Input::Packed (&pi
   }
 }
 
+// Moving a tensor's origin to the thread's corner leaves only a constant multiple of a stride to add for each access.
+INLINE void add_band(Sums& sums, const Weights& weights, Input input, Place<4> corner, int height, int width) {
+  input.data = input.address(corner);
+  Input::Packed pixels[Down::SPAN][Across::SPAN];
+#pragma unroll
+  for (int row = 0; row < Down::SPAN; row++)
+#pragma unroll
+    for (int column = 0; column < Across::SPAN; column++) {
+      const int y = row * DILATION_Y, x = column * DILATION_X;
+      const bool inside = u32(corner.at[2] + y) < u32(height) && u32(corner.at[3] + x) < u32(width);
+      pixels[row][column] = inside ? input.load({0, 0, y, x}) : Input::Packed{};
+    }
+#pragma unroll
+  for (int row = 0; row < Down::SPAN; row++) add_row(sums, weights, pixels[row], row);
+}
+
+// Calls `visit(i, y, x)` for each of the tile's outputs that exists, with its distance from the corner.
+template <class Visit> INLINE void for_each_output(Place<4> corner, int height, int width, Visit visit) {
+#pragma unroll
+  for (int i = 0; i < TILE_Y * TILE_X; i++) {
+    const int y = i / TILE_X * Down::OUTPUT_STEP, x = i % TILE_X * Across::OUTPUT_STEP;
+    if (u32(corner.at[2] + y) < u32(height) && u32(corner.at[3] + x) < u32(width)) visit(i, y, x);
+  }
+}
+
 KERNEL(THREADS, RESIDENT) depthwise(Input input, const float* filters, Epilogue epilogue, Counter<4> tiles, Extent rows,
                                     Extent columns) {
   let_later_kernels_start();
@@ -63,34 +87,25 @@ KERNEL(THREADS, RESIDENT) depthwise(Input input, const float* filters, Epilogue 
   wait_for_earlier_kernels();
   if (index >= tiles.total) return;
 
+  // All operands are asked for before the first store, which the compiler must take to overwrite them.
+  Epilogue::Operands operands[OPERANDS_VARY ? TILE_Y * TILE_X : 1] = {};
+  if constexpr (!OPERANDS_VARY) operands[0] = epilogue.load({n, c, 0, 0});
   Sums sums = {};
 #pragma unroll 1
   for (int band = 0; band < BANDS; band++) {
-    Input::Packed pixels[Down::SPAN][Across::SPAN];
-#pragma unroll
-    for (int row = 0; row < Down::SPAN; row++)
-#pragma unroll
-      for (int column = 0; column < Across::SPAN; column++) {
-        const int y = down.input(band / BANDS_X, row), x = across.input(band % BANDS_X, column);
-        const bool inside = u32(y) < u32(rows.input) && u32(x) < u32(columns.input);
-        pixels[row][column] = inside ? input.load({n, c / MULTIPLIER, y, x}) : Input::Packed{};
-      }
-#pragma unroll
-    for (int row = 0; row < Down::SPAN; row++) add_row(sums, weights, pixels[row], row);
+    const int y = down.first_input + band / BANDS_X * BAND_Y * DILATION_Y;
+    const int x = across.first_input + band % BANDS_X * BAND_X * DILATION_X;
+    add_band(sums, weights, input, {n, c / MULTIPLIER, y, x}, rows.input, columns.input);
     if (band + 1 < BANDS) load_band(weights, filters, band + 1);
   }
 
-  // All operands are asked for before the first store, which the compiler must take to overwrite them.
-  const auto wanted = [&](int y, int x) {
-    return u32(down.output(y)) < u32(rows.output) && u32(across.output(x)) < u32(columns.output);
-  };
-  Epilogue::Operands operands[TILE_Y * TILE_X] = {};
-#pragma unroll
-  for (int i = 0; i < TILE_Y * TILE_X; i++)
-    if (const int y = i / TILE_X, x = i % TILE_X; wanted(y, x))
-      operands[i] = epilogue.load({n, c, down.output(y), across.output(x)});
-#pragma unroll
-  for (int i = 0; i < TILE_Y * TILE_X; i++)
-    if (const int y = i / TILE_X, x = i % TILE_X; wanted(y, x))
-      epilogue.finish(sums[y][x], {n, c, down.output(y), across.output(x)}, operands[i]);
+  const Place<4> corner = {n, c, down.first_output, across.first_output};
+  if constexpr (OPERANDS_VARY)
+    for_each_output(corner, rows.output, columns.output, [&](int i, int y, int x) {
+      operands[i] = epilogue.load({n, c, corner.at[2] + y, corner.at[3] + x});
+    });
+  epilogue.t0.data = epilogue.t0.address(corner);
+  for_each_output(corner, rows.output, columns.output, [&](int i, int y, int x) {
+    epilogue.finish(sums[i / TILE_X][i % TILE_X], {0, 0, y, x}, operands[OPERANDS_VARY ? i : 0]);
+  });
 }

@@ -54,7 +54,8 @@ def lower_depthwise(job: Job) -> Call | None:
     if isinstance(op, ConvTranspose):
         down, across = (Phases.of(op, image, filters, axis) for axis in range(2))
         sweeps = [Sweep(p.taps, 1, p.step, -p.first, p.cells, p.count, p.shift) for p in (down, across)]
-        return _launch(job, "transposed conv", PhaseFilters(down, across, op.groups)(filters), *sweeps)
+        phase_filters = PhaseFilters(down.filter_taps(), across.filter_taps(), op.groups)(filters)
+        return _launch(job, "transposed conv", phase_filters, *sweeps)
     if op.groups == 1 and filters.shape[0] > 1:  # a grey image's first layer is a matrix product like any other
         return None
     axes = zip(filters.shape[2:], op.strides, op.dilations, op.pads_before, job.node.shape[2:], strict=True)
@@ -68,7 +69,8 @@ def _launch(job: Job, kind: str, filters: Node, rows: Sweep, columns: Sweep) -> 
     readable = image_loops(source).widened_for(0, limit=math.gcd(channels, _WIDEST)).width
     widest = readable if multiplier == 1 else math.gcd(multiplier, _WIDEST)
     planes = output.shape[0] * channels
-    tiling = choose_tiling(rows, columns, planes, widest, itemsize(source.dtype), len(operands), job.target)
+    varying = len(operands) if any(operand.shape[2:] != (1, 1) for operand in operands) else 0
+    tiling = choose_tiling(rows, columns, planes, widest, itemsize(source.dtype), varying, job.target)
     reads = image_loops(source, width=tiling.width if multiplier == 1 else 1)
     epilogue = image_epilogue(job, tiling.width)
 
@@ -85,6 +87,7 @@ def _launch(job: Job, kind: str, filters: Node, rows: Sweep, columns: Sweep) -> 
         "WIDTH": tiling.width,
         "INPUT_WIDTH": reads.width,
         "CHANNELS_LAST": channels_last,
+        "OPERANDS_VARY": varying > 0,
     }
     constants |= tiling.down.constants("Y") | tiling.across.constants("X")
     run = channels if channels_last else tiling.width

@@ -76,7 +76,7 @@ class Tiling:
 def choose_tiling(
     rows: Sweep, columns: Sweep, planes: int, widest: int, input_bytes: int, operands: int, target: Target
 ) -> Tiling:
-    """`planes` is samples times channels, and `operands` counts those that the epilogue reads."""
+    """`planes` is samples times channels, and `operands` counts what the epilogue reads for each output."""
 
     def cycles(tiling: Tiling) -> float:
         down, across, width = tiling.down, tiling.across, tiling.width
@@ -96,7 +96,7 @@ def _candidates(rows: Sweep, columns: Sweep, widest: int, input_bytes: int, oper
     # Tall tiles come first, and so win a tie: neighbours in a row share their inputs through the L1 cache.
     downs = [Walk(rows, tile, rows.taps) for tile in (4, 2, 1) if rows.taps <= _LONGEST_BAND] + [Walk(rows, 1, 1)]
     acrosses = [Walk(columns, tile, band) for tile in (8, 7, 4, 2, 1)]
-    for width, down, across in itertools.product(sorted({widest, math.gcd(widest, 2)}), downs, acrosses):
+    for width, down, across in itertools.product(sorted({widest, math.gcd(widest, 2), 1}), downs, acrosses):
         outputs = down.tile * across.tile
         window = down.span * across.span * ceil_div(width * input_bytes, 4) + down.band * across.band * width
         registers = outputs * width + max(window, outputs * width * operands)

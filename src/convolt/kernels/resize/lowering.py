@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convolt.base.arrays import Array, Shape, format_shape
-from convolt.graph.node import Node, Op
+from convolt.graph.node import Node, Op, literal
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.formula import Formula, Step
 from convolt.graph.ops.resize import Resize
@@ -22,20 +22,19 @@ _THREADS = 128
 
 @dataclass(frozen=True)
 class ResizeTable(Op):
-    """Takes no input, and gives the kernel's `Tap`s for one axis: [output, tap, position and weight's bits]."""
+    """From the length of an input axis, the kernel's `Tap`s: [output, tap, position and weight's bits]."""
 
     resize: Resize
     axis: int
-    length: int
 
     def shape(self, *inputs: Node) -> Shape:
-        return self.evaluate().shape
+        return tuple(self.evaluate(inputs[0].value).shape)
 
     def dtype(self, *inputs: Node) -> str:
         return "int32"
 
     def evaluate(self, *inputs: Array) -> Array:
-        positions, weights = self.resize.taps(self.axis, self.length)
+        positions, weights = self.resize.taps(self.axis, int(inputs[0]))
         return np.stack([positions, weights.view(np.int32)], axis=-1)
 
 
@@ -44,7 +43,7 @@ def lower_resize(job: Job) -> Call | None:
     if not isinstance(resize, Resize):
         return None
     source = job.view_of(inputs[0])
-    tables = [job.view_of(ResizeTable(resize, axis, source.shape[2 + axis])()) for axis in range(2)]
+    tables = [job.view_of(ResizeTable(resize, axis)(literal(source.shape[2 + axis]))) for axis in range(2)]
     reads = image_loops(source).widened_for(0)
     epilogue = image_epilogue(job, reads.width)
 

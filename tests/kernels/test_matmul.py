@@ -1,0 +1,39 @@
+import pytest
+
+from convolt.graph.ops.matmul import MatMul
+from convolt.graph.ops.views import Transpose
+from convolt.kernels.matmul import lowering
+from convolt.kernels.matmul.tiling import TILINGS
+from tests.support.integer_cases import HALF_PLANES, PLANES, STORAGES, Cases
+
+
+def test_layouts_broadcasts_and_constants(gpu):
+    cases = Cases(batch=3)
+    for left, right in [((2, 17, 9), (2, 9, 21)), ((1, 5, 140), (3, 140, 8)), ((2, 1, 1, 7), (1, 3, 7, 1))]:
+        cases.output(MatMul()(cases.any_input(left), cases.any_input(right)), cases.pick(STORAGES))
+    keys = cases.input((2, 8, 20), HALF_PLANES)
+    cases.output(cases.finished(MatMul()(Transpose((0, 1, 3, 2))(keys), keys), residual=True))
+    cases.output(MatMul()(cases.constant((1, 6, 10)), cases.input((10, 33), PLANES)))
+    cases.output(cases.finished(MatMul()(cases.input((50,), PLANES), cases.constant((50, 7)))), PLANES)
+    cases.check(batches=[3, 2])
+
+
+def test_every_tiling_at_every_edge(gpu, monkeypatch):
+    tilings = iter(TILINGS)
+    monkeypatch.setattr(lowering, "choose_tiling", lambda *problem: next(tilings))
+    cases = Cases()
+    for tiling in TILINGS:
+        depth = tiling.chunk + cases.pick([2, 4, 5])
+        shapes = (tiling.rows + 4, depth), (depth, tiling.columns + 4)
+        left, right = (cases.input(shape, cases.pick(STORAGES)) for shape in shapes)
+        cases.output(MatMul()(left, right), cases.pick(STORAGES))
+    launches = cases.check()
+    assert all(str(tiling) in summary for tiling, summary in zip(TILINGS, launches, strict=True))
+
+
+@pytest.mark.gpu
+def test_attention(gpu):
+    cases = Cases(batch=4)
+    for left, right in [((2, 400, 32), (2, 32, 400)), ((2, 64, 400), (2, 400, 400))]:
+        cases.output(MatMul()(cases.input(left), cases.input(right, HALF_PLANES)), PLANES)
+    cases.check(batches=[4, 1])
