@@ -1,9 +1,11 @@
 """Kernel images for the stand-in driver. An image is a line of text that names a library in the cache."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 from convolt.base.target import Target
@@ -13,33 +15,43 @@ from tests.emulator import register_check
 from tests.emulator.toolchain import CACHE, HERE, compile_library, digest
 
 _FLAGS = (
-    *("-O1", "-w", "-mavx2", "-mfma", "-mf16c", "-fwrapv", "-fno-math-errno", "-fno-plt"),
+    *("-w", "-mavx2", "-mfma", "-mf16c", "-fwrapv", "-fno-math-errno", "-fno-plt"),
     *("-fno-exceptions", "-fno-rtti", "-fno-asynchronous-unwind-tables", "-fno-gnu-unique"),
     *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),
     *("-nostdlib", "-lm", "-lc", "-lgcc"),  # the emulator's functions come from the driver that loads the library
 )
-_KERNELS_WORTH_A_PROCESS = 3
+_KERNELS_WORTH_A_PROCESS = 2
 
 
 def build_images(sources: Sequence[KernelSource], target: Target) -> list[KernelImage]:
     """Stands in for `convolt.compiler.images.build_images`."""
     prelude = _prelude(target.capability)
-    keys = [digest(_headers_digest(), prelude, source.body) for source in sources]
-    missing = [
-        (key, source) for key, source in dict(zip(keys, sources, strict=True)).items() if not _library(key).exists()
-    ]
+    keys = {source: digest(_headers_digest(), _optimisation(source), prelude, source.body) for source in sources}
+    missing = [source for source, key in keys.items() if not _library(key).exists()]
     cores = len(os.sched_getaffinity(0))
-    processes = min(cores, -(-len(missing) // _KERNELS_WORTH_A_PROCESS))
     with ThreadPoolExecutor(cores) as pool:
-        jobs = [pool.submit(_compile, prelude, dict(missing[i::processes])) for i in range(processes)]
+        jobs = [pool.submit(_compile, prelude, batch, keys) for batch in _batches(missing, cores)]
         if register_check.is_wanted(target):
-            jobs += [pool.submit(register_check.check, source, target) for source in set(sources)]
+            jobs += [pool.submit(register_check.check, source, target) for source in keys]
         for job in jobs:
             job.result()
-    return [
-        KernelImage(f"emulated {target.name} {source.entry} kernel_{key} {_library(key)}\n\0".encode(), source.entry)
-        for key, source in zip(keys, sources, strict=True)
-    ]
+    return [_image(source, keys[source], target) for source in sources]
+
+
+def _image(source: KernelSource, key: str, target: Target) -> KernelImage:
+    return KernelImage(f"emulated {target.name} {source.entry} kernel_{key} {_library(key)}\n\0".encode(), source.entry)
+
+
+def _optimisation(source: KernelSource) -> str:
+    """-O3 takes twice as long to compile. It pays only for matrix products in plain C++, which it speeds up tenfold."""
+    return "-O3" if "multiply_tile" in source.body else "-O1"
+
+
+def _batches(sources: list[KernelSource], cores: int) -> Iterator[list[KernelSource]]:
+    for _, group in groupby(sorted(sources, key=_optimisation, reverse=True), _optimisation):
+        alike = list(group)
+        processes = min(cores, math.ceil(len(alike) / _KERNELS_WORTH_A_PROCESS))
+        yield from (alike[first::processes] for first in range(processes))
 
 
 def _library(key: str) -> Path:
@@ -57,9 +69,9 @@ def _prelude(capability: int) -> str:
     )
 
 
-def _compile(prelude: str, sources: dict[str, KernelSource]) -> None:
-    text = prelude + "".join(_wrap(key, source) for key, source in sources.items())
-    compile_library(text, _FLAGS, [_library(key) for key in sources])
+def _compile(prelude: str, batch: list[KernelSource], keys: dict[KernelSource, str]) -> None:
+    text = prelude + "".join(_wrap(keys[source], source) for source in batch)
+    compile_library(text, (_optimisation(batch[0]), *_FLAGS), [_library(keys[source]) for source in batch])
 
 
 def _wrap(key: str, source: KernelSource) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 from convolt.base.target import Target
 from convolt.kernels.source import PTX_HEADER, read_source
+from tests.emulator import register_check
 from tests.emulator.harness import Buffer, Bug, launch, sample, tensor_map
 from tests.emulator.images import build_images
 from tests.emulator.toolchain import HERE
@@ -83,7 +84,8 @@ def test_products_under_each_swizzle_from_any_row(row_bytes, skipped_rows):
         (swap, Bug.EARLY_READ),
     ],
 )
-def test_races_give_wrong_answers(kernel, bug):
+def test_races_give_wrong_answers(monkeypatch, kernel, bug):
+    monkeypatch.setattr(register_check, "is_wanted", lambda target: False)  # NVRTC notices some of them first
     assert not np.array_equal(*kernel(bug))
 
 
@@ -116,6 +118,12 @@ def test_a_spill_fails_the_register_check(monkeypatch):
     build_images([sample("hoard", COUNT=8)], Target.named("sm_90"))
     with pytest.raises(AssertionError, match="spills registers"):
         build_images([sample("hoard", COUNT=64)], Target.named("sm_90"))
+
+
+def test_a_serialised_wgmma_fails_the_register_check():
+    source = sample("product", Bug.EARLY_SUMS, STEPS=5, ROW_BYTES=128, SKIPPED_ROWS=0)
+    with pytest.raises(AssertionError, match="serialises wgmma"):
+        register_check.check(source, Target.named("sm_90"))
 
 
 def test_every_function_of_the_ptx_header_has_a_stand_in():
