@@ -17,6 +17,7 @@ from convolt.kernels.tower.arrangement import beats_separate_layers
 from convolt.plan.plan import Port, Program
 from convolt.rewrites import optimise
 from convolt.rewrites.dense_chains import fuse_dense_chains
+from convolt.rewrites.groups import merge_narrow_groups
 from convolt.rewrites.towers import fuse_towers
 
 
@@ -64,6 +65,7 @@ def _fuse_for_target(graph: Graph, target: Target, precision: Precision) -> Grap
     """The rewrites whose worth depends on the GPU and the batch."""
     if target.tier != "hopper" or precision != "fp16":
         return graph
+    graph = merge_narrow_groups(graph)
     return fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))
 
 
