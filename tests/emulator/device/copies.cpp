@@ -17,7 +17,8 @@ void touch(const void* from) { *(const volatile char*)from; }
 
 void check_source(const void* from, u32 bytes, u32 alignment, const char* what) {
   if (!bytes || (u64(from) | bytes) % alignment)
-    fault(MISALIGNED_ADDRESS, "%s of %u bytes from %p is misaligned: it needs multiples of %u", what, bytes, from, alignment);
+    fault(MISALIGNED_ADDRESS, "%s of %u bytes from %p is misaligned: it needs multiples of %u", what, bytes, from,
+          alignment);
 }
 
 char* spoil(u32 to, u32 bytes, u32 alignment, const char* what) {
@@ -31,7 +32,8 @@ void check_same_block(u32 to, u32 barrier) {
 const Tensor& decode(const TensorMap& map, Tensor::Kind kind, int rank) {
   const Tensor& tensor = (const Tensor&)map;
   if (tensor.kind != kind || tensor.rank != rank)
-    fault(ILLEGAL_INSTRUCTION, "this load needs a tensor map encoded as %s, of rank %d", kind == Tensor::TILED ? "tiled" : "im2col", rank);
+    fault(ILLEGAL_INSTRUCTION, "this load needs a tensor map encoded as %s, of rank %d",
+          kind == Tensor::TILED ? "tiled" : "im2col", rank);
   return tensor;
 }
 
@@ -69,26 +71,32 @@ struct RowWriter {
   }
 };
 
-template <class Walk> void load_rows(u32 to, const Tensor& tensor, u32 barrier, int channel, u32 rows, Walk walk) {
+template <class Walk>
+void load_rows(u32 to, const Tensor& tensor, u32 barrier, int channel, u32 rows, Walk walk) {
   if (channel * tensor.stride_bytes[0] % PIECE_BYTES)
-    fault(ILLEGAL_INSTRUCTION, "a tensor load from element %d of its rows is misaligned: it needs a multiple of 16 bytes", channel);
+    fault(ILLEGAL_INSTRUCTION,
+          "a tensor load from element %d of its rows is misaligned: it needs a multiple of 16 bytes", channel);
   check_same_block(to, barrier);
   touch(tensor.data);
   RowWriter writer{tensor, nullptr, to};
-  if (writer.row_bytes() < tensor.swizzle_bytes) fault(NOT_SUPPORTED, "rows narrower than their swizzle are not emulated");
+  if (writer.row_bytes() < tensor.swizzle_bytes)
+    fault(NOT_SUPPORTED, "rows narrower than their swizzle are not emulated");
   writer.memory = spoil(to, rows * writer.row_bytes(), TENSOR_ALIGNMENT, "a tensor load");
   start_transfer(barrier, {rows * writer.row_bytes(), [=]() mutable { walk(writer); }});
 }
 
 void load_tile(u32 to, const Tensor& tensor, u32 barrier, Coordinates corner) {
   u32 rows = 1;
-  for (int axis = 1; axis < tensor.rank; axis++) rows *= (tensor.box[axis] + tensor.steps[axis] - 1) / tensor.steps[axis];
+  for (int axis = 1; axis < tensor.rank; axis++)
+    rows *= (tensor.box[axis] + tensor.steps[axis] - 1) / tensor.steps[axis];
   load_rows(to, tensor, barrier, corner[0], rows, [=](RowWriter& writer) {
     const Tensor& tensor = writer.tensor;
     Coordinates at = corner;
     for (u32 row = 0; row < rows; row++) {
       writer.write(at);
-      for (int axis = 1; axis < tensor.rank && (at[axis] += tensor.steps[axis]) >= corner[axis] + tensor.box[axis]; axis++) at[axis] = corner[axis];
+      for (int axis = 1; axis < tensor.rank && (at[axis] += tensor.steps[axis]) >= corner[axis] + tensor.box[axis];
+           axis++)
+        at[axis] = corner[axis];
     }
   });
 }
@@ -118,7 +126,8 @@ void hopper::load_im2col(u32 to, const TensorMap& map, u32 barrier, int c, int x
     for (u32 pixel = 0; pixel < tensor.box[1]; pixel++) {
       writer.write({c, at[1] + dx, at[2] + dy, at[3]});
       int axis = 1;
-      for (; axis < 3 && (at[axis] += tensor.steps[axis]) >= box_end(tensor, axis); axis++) at[axis] = box_start(tensor, axis);
+      for (; axis < 3 && (at[axis] += tensor.steps[axis]) >= box_end(tensor, axis); axis++)
+        at[axis] = box_start(tensor, axis);
       if (axis == 3) at[3] += tensor.steps[3];
     }
   });
@@ -137,7 +146,8 @@ void hopper::load_bytes(u32 to, const void* from, u32 bytes, u32 barrier) {
 void hopper::send_to_peer(u32 to, u32 barrier, u32 a, u32 b, u32 c, u32 d) {
   check_same_block(to, barrier);
   char* memory = spoil(to, PIECE_BYTES, PIECE_BYTES, __func__);
-  start_transfer(barrier, {PIECE_BYTES, [memory, words = std::array{a, b, c, d}] { memcpy(memory, &words, PIECE_BYTES); }});
+  start_transfer(barrier,
+                 {PIECE_BYTES, [memory, words = std::array{a, b, c, d}] { memcpy(memory, &words, PIECE_BYTES); }});
 }
 
 void start_async_copy(u32 to, const void* from, u32 bytes) {

@@ -123,7 +123,8 @@ void fault(Result result, const char* format, ...) {
   va_list values;
   va_start(values, format);
   const Index block = self->block->index;
-  first_fault = {result, text("block (%u, %u, %u), thread %u: ", block.x, block.y, block.z, self->number) + text_from(format, values)};
+  first_fault = {result, text("block (%u, %u, %u), thread %u: ", block.x, block.y, block.z, self->number) +
+                             text_from(format, values)};
   va_end(values);
   switch_stack(&self->stack_pointer, scheduler_stack);
   __builtin_unreachable();

@@ -14,9 +14,11 @@ const Grid* running_grid;
 
 void finish_block(const Block& block) {
   if (!block.has_waited) fault(LAUNCH_FAILED, "the block ended without wait_for_earlier_kernels()");
-  if (is_overrun(block)) fault(ILLEGAL_ADDRESS, "the block wrote outside its %u bytes of shared memory", block.shared_bytes);
+  if (is_overrun(block))
+    fault(ILLEGAL_ADDRESS, "the block wrote outside its %u bytes of shared memory", block.shared_bytes);
   for (const Mbarrier& barrier : block.mbarriers)
-    if (!barrier.in_flight.empty()) fault(LAUNCH_FAILED, "the block ended with a copy into its shared memory in flight");
+    if (!barrier.in_flight.empty())
+      fault(LAUNCH_FAILED, "the block ended with a copy into its shared memory in flight");
 }
 
 void run_thread() {
@@ -79,7 +81,9 @@ std::string describe_deadlock() {
     for (u32 first = 0, end; first < block.threads.size(); first = end) {
       const char* reason = block.threads[first].waits_for;
       for (end = first + 1; end < block.threads.size() && block.threads[end].waits_for == reason;) end++;
-      if (reason) message += text("\n  block (%u, %u, %u), threads %u to %u: in %s", block.index.x, block.index.y, block.index.z, first, end - 1, reason);
+      if (reason)
+        message += text("\n  block (%u, %u, %u), threads %u to %u: in %s", block.index.x, block.index.y, block.index.z,
+                        first, end - 1, reason);
     }
   return message;
 }

@@ -24,7 +24,11 @@ struct Meeting {
   Waiters waiters;
 };
 
-struct AsyncCopy { char* to; const void* from; u32 bytes; };
+struct AsyncCopy {
+  char* to;
+  const void* from;
+  u32 bytes;
+};
 
 struct Thread {
   Index index;
@@ -41,22 +45,39 @@ struct Thread {
 };
 
 // One wgmma, as one warp sees it: 16 rows. Every lane keeps its sums `depth` bytes below the top of its stack.
-struct Product { long depth; int columns; u64 a, b; bool add; u32 group; };
-struct alignas(64) Column { float rows[16]; };
-struct Accumulator { long depth; std::vector<Column> columns; };
+struct Product {
+  long depth;
+  int columns;
+  u64 a, b;
+  bool add;
+  u32 group;
+};
+struct alignas(64) Column {
+  float rows[16];
+};
+struct Accumulator {
+  long depth;
+  std::vector<Column> columns;
+};
 
 struct Warp {
   Thread* lanes;
   Meeting meeting;
   const char* instruction = nullptr;  // the one that its lanes are meeting at
-  struct Offer { u64 bits; u32 round = ~0u; } offers[2][WARP_SIZE];
+  struct Offer {
+    u64 bits;
+    u32 round = ~0u;
+  } offers[2][WARP_SIZE];
   std::deque<Product> products;
   std::vector<Accumulator> accumulators;  // sums that products in flight still add to
   u32 committed_groups = 0;
   bool is_fenced = false;
 };
 
-struct Transfer { u32 bytes; std::function<void()> land; };
+struct Transfer {
+  u32 bytes;
+  std::function<void()> land;
+};
 
 struct Mbarrier {
   int arrivals, pending, pending_bytes = 0;
@@ -84,7 +105,10 @@ struct Grid {
 };
 
 // Memory that earlier kernels may still be writing when this one starts.
-struct Activation { char* pages; size_t bytes; };
+struct Activation {
+  char* pages;
+  size_t bytes;
+};
 
 struct Cluster {
   std::vector<Block> blocks;
@@ -137,7 +161,9 @@ bool is_overrun(const Block& block);
 Block& block_at(u32 address);
 // The memory behind a shared address, in any block of the cluster.
 char* shared_range(u32 address, u32 bytes, u32 alignment, const char* what);
-inline u32 swizzled(u32 address, u32 swizzle_bytes) { return swizzle_bytes ? address ^ (address >> 3 & (swizzle_bytes - 16)) : address; }
+inline u32 swizzled(u32 address, u32 swizzle_bytes) {
+  return swizzle_bytes ? address ^ (address >> 3 & (swizzle_bytes - 16)) : address;
+}
 
 // ---- mbarriers.cpp
 

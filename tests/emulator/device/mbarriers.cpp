@@ -5,7 +5,9 @@ namespace emulator {
 namespace {
 
 // A barrier's eight bytes only name its state, so that one never initialised, or overwritten, shows.
-struct MbarrierName { u32 mark, index; };
+struct MbarrierName {
+  u32 mark, index;
+};
 constexpr u32 MBARRIER_MARK = 0x7FBA7FBA, MAX_MBARRIER_COUNT = (1 << 20) - 1;
 
 MbarrierName& name_at(u32 address) { return *(MbarrierName*)shared_range(address, 8, 8, "a barrier"); }
@@ -19,7 +21,8 @@ Mbarrier& mbarrier_at(u32 address) {
 }
 
 Mbarrier& own_mbarrier_at(u32 address) {
-  if (&block_at(address) != self->block) fault(ILLEGAL_ADDRESS, "the barrier at shared address %#x is another block's", address);
+  if (&block_at(address) != self->block)
+    fault(ILLEGAL_ADDRESS, "the barrier at shared address %#x is another block's", address);
   return mbarrier_at(address);
 }
 
@@ -30,7 +33,8 @@ void settle(Mbarrier& barrier, bool is_awaited) {
     for (const Transfer& transfer : barrier.in_flight) transfer.land(), barrier.pending_bytes -= transfer.bytes;
     barrier.in_flight.clear();
   }
-  if (barrier.pending_bytes < 0) fault(LAUNCH_FAILED, "%d bytes more landed on a barrier than it expects", -barrier.pending_bytes);
+  if (barrier.pending_bytes < 0)
+    fault(LAUNCH_FAILED, "%d bytes more landed on a barrier than it expects", -barrier.pending_bytes);
   if (barrier.pending_bytes) return;
   barrier.parity ^= 1;
   barrier.pending = barrier.arrivals;
@@ -46,7 +50,8 @@ void start_transfer(u32 address, Transfer transfer) {
 }
 
 void hopper::barrier_init(u32 address, u32 arrivals) {
-  if (!arrivals || arrivals > MAX_MBARRIER_COUNT) fault(ILLEGAL_INSTRUCTION, "a barrier cannot count %u arrivals", arrivals);
+  if (!arrivals || arrivals > MAX_MBARRIER_COUNT)
+    fault(ILLEGAL_INSTRUCTION, "a barrier cannot count %u arrivals", arrivals);
   name_at(address) = {MBARRIER_MARK, u32(self->block->mbarriers.size())};
   self->block->mbarriers.push_back({int(arrivals), int(arrivals)});
 }

@@ -50,8 +50,10 @@ void meet_warp(const char* instruction, void (*once)(u32), u32 argument) {
   if (warp.meeting.arrived && warp.instruction != instruction && strcmp(warp.instruction, instruction))
     fault(ILLEGAL_INSTRUCTION, "in %s while other lanes of its warp are in %s", instruction, warp.instruction);
   warp.instruction = instruction;
-  if (!arrive(warp.meeting)) sleep_on(warp.meeting.waiters, instruction);
-  else if (once) once(argument);
+  if (!arrive(warp.meeting))
+    sleep_on(warp.meeting.waiters, instruction);
+  else if (once)
+    once(argument);
 }
 
 u64 shuffle_bits(u64 bits, int lane) { return Exchange("shuffle", bits).from(u32(lane) % WARP_SIZE); }
@@ -61,10 +63,12 @@ void instructions::sync_warp() { meet_warp("sync_warp"); }
 void instructions::sync_block() { meet(self->block->everyone, "sync_block"); }
 
 void instructions::sync_threads(int id, int threads) {
-  if (id < 1 || id > 15 || threads < 1 || threads % WARP_SIZE) fault(ILLEGAL_INSTRUCTION, "sync_threads(%d, %d) is out of range", id, threads);
+  if (id < 1 || id > 15 || threads < 1 || threads % WARP_SIZE)
+    fault(ILLEGAL_INSTRUCTION, "sync_threads(%d, %d) is out of range", id, threads);
   Meeting& meeting = self->block->named[id];
   if (meeting.arrived && meeting.expected != u32(threads))
-    fault(ILLEGAL_INSTRUCTION, "sync_threads(%d, %d) while others wait there for %u threads", id, threads, meeting.expected);
+    fault(ILLEGAL_INSTRUCTION, "sync_threads(%d, %d) while others wait there for %u threads", id, threads,
+          meeting.expected);
   meeting.expected = threads;
   meet(meeting, "sync_threads");
 }

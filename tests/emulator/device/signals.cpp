@@ -27,7 +27,8 @@ void on_signal(int number, siginfo_t* details, void*) {
       fault(LAUNCH_FAILED, "touched an activation before wait_for_earlier_kernels()");
   const long shared_offset = address - self->block->shared;
   if (shared_offset >= 0 && shared_offset < 2 * MAX_SHARED_BYTES)
-    fault(ILLEGAL_ADDRESS, "access at byte %ld, outside its %u bytes of shared memory", shared_offset, self->block->shared_bytes);
+    fault(ILLEGAL_ADDRESS, "access at byte %ld, outside its %u bytes of shared memory", shared_offset,
+          self->block->shared_bytes);
   fault(ILLEGAL_ADDRESS, "access at %p, outside any allocation", address);
 }
 

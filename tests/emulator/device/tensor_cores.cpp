@@ -30,7 +30,9 @@ class Operand {
   Operand(u64 descriptor, int rows) {
     constexpr u32 SWIZZLES[] = {0, 128, 64, 32};
     constexpr u64 FIELDS = 0xC000'3FFF'3FFF'3FFF;
-    if (descriptor & ~FIELDS) fault(ILLEGAL_INSTRUCTION, "the mma descriptor %#llx has bits outside its address, strides and swizzle", descriptor);
+    if (descriptor & ~FIELDS)
+      fault(ILLEGAL_INSTRUCTION, "the mma descriptor %#llx has bits outside its address, strides and swizzle",
+            descriptor);
     const auto field = [=](int shift) { return u32(descriptor >> shift & 0x3FFF) * 16; };
     swizzle_bytes = SWIZZLES[descriptor >> 62];
     start = field(0), group_bytes = field(32);
@@ -40,10 +42,14 @@ class Operand {
     origin = shared_range(hopper::peer_address(start, self->block->rank), span, 16, "an mma operand") - start;
   }
 
-  __m128i piece(int row, int index) const { return *(const __m128i*)(origin + swizzled(address(row, index), swizzle_bytes)); }
+  __m128i piece(int row, int index) const {
+    return *(const __m128i*)(origin + swizzled(address(row, index), swizzle_bytes));
+  }
 
  private:
-  u32 address(u32 row, u32 index) const { return start + row / 8 * group_bytes + row % 8 * row_bytes + index * piece_bytes; }
+  u32 address(u32 row, u32 index) const {
+    return start + row / 8 * group_bytes + row % 8 * row_bytes + index * piece_bytes;
+  }
 
   const char* origin;
   u32 start, group_bytes, row_bytes, piece_bytes, swizzle_bytes;
@@ -53,7 +59,8 @@ class Operand {
 void read_transposed(const Operand& a, int first_row, Column (&to)[DEPTH]) {
   for (int piece = 0; piece < 2; piece++) {
     __m256i rows[8], mixed[8];
-    for (int i = 0; i < 8; i++) rows[i] = _mm256_set_m128i(a.piece(first_row + 8 + i, piece), a.piece(first_row + i, piece));
+    for (int i = 0; i < 8; i++)
+      rows[i] = _mm256_set_m128i(a.piece(first_row + 8 + i, piece), a.piece(first_row + i, piece));
     for (int round = 0; round < 3; round++) {
       for (int i = 0; i < 4; i++) {
         mixed[2 * i] = _mm256_unpacklo_epi16(rows[i], rows[i + 4]);
@@ -71,7 +78,8 @@ void multiply(const Product& product, Column* sums) {
   read_transposed(Operand(product.a, 4 * WARP_ROWS), self->number / WARP_SIZE % 4 * WARP_ROWS, a);
   const Operand right(product.b, product.columns);
   for (int group = 0; group < product.columns; group += 8)
-    for (int i = 0; i < 8; i++) widen_16(b[group + i], _mm256_set_m128i(right.piece(group + i, 1), right.piece(group + i, 0)));
+    for (int i = 0; i < 8; i++)
+      widen_16(b[group + i], _mm256_set_m128i(right.piece(group + i, 1), right.piece(group + i, 0)));
 
   for (int first = 0; first < product.columns; first += COLUMNS_TOGETHER) {
     Register* stored = (Register*)(sums + first);
@@ -85,7 +93,8 @@ void multiply(const Product& product, Column* sums) {
 }
 
 // Calls `visit` with each register of each lane, and the same sum in the accumulator.
-template <class Visit> void pair_with_registers(Accumulator& accumulator, Visit visit) {
+template <class Visit>
+void pair_with_registers(Accumulator& accumulator, Visit visit) {
   for (u32 lane = 0; lane < WARP_SIZE; lane++) {
     float* registers = (float*)(self->warp->lanes[lane].stack_top - accumulator.depth);
     for (u32 column = lane % 4 * 2; column < accumulator.columns.size(); column += 8, registers += 4)
@@ -101,7 +110,8 @@ Accumulator& accumulator_for(const Product& product) {
       if (!product.add) accumulator.columns.assign(columns, {});
       return accumulator;
     }
-    if (gap < 2 * columns && -gap < 2 * product.columns) fault(ILLEGAL_INSTRUCTION, "two mma of different shapes in flight share sums");
+    if (gap < 2 * columns && -gap < 2 * product.columns)
+      fault(ILLEGAL_INSTRUCTION, "two mma of different shapes in flight share sums");
   }
   accumulators.push_back({product.depth, std::vector<Column>(product.columns)});
   if (product.add) pair_with_registers(accumulators.back(), [](float& held, float& sum) { sum = held; });
@@ -124,8 +134,10 @@ void run_products(u32 pending_groups) {
   Warp& warp = *self->warp;
   if (warp.meeting.expected != WARP_SIZE) fault(ILLEGAL_INSTRUCTION, "mma in a warp that is not whole");
   for (u32 lane = 1; lane < WARP_SIZE; lane++)
-    if (warp.lanes[lane].issued_products != warp.lanes[0].issued_products) fault(ILLEGAL_INSTRUCTION, "the lanes of a warp issued different mma");
-  for (; !warp.products.empty() && warp.products.front().group + pending_groups < warp.committed_groups; warp.products.pop_front())
+    if (warp.lanes[lane].issued_products != warp.lanes[0].issued_products)
+      fault(ILLEGAL_INSTRUCTION, "the lanes of a warp issued different mma");
+  for (; !warp.products.empty() && warp.products.front().group + pending_groups < warp.committed_groups;
+       warp.products.pop_front())
     multiply(warp.products.front(), accumulator_for(warp.products.front()).columns.data());
   return_finished_sums(warp);
 }
@@ -142,7 +154,8 @@ void issue_product(float* sums, int columns, u64 a, u64 b, bool add) {
   if (self->lane) return;
   Warp& warp = *self->warp;
   if (!warp.is_fenced) fault(ILLEGAL_INSTRUCTION, "mma before any mma_begin");
-  if (self->number / 128 >= self->block->threads.size() / 128) fault(ILLEGAL_INSTRUCTION, "mma in a warpgroup that is not whole");
+  if (self->number / 128 >= self->block->threads.size() / 128)
+    fault(ILLEGAL_INSTRUCTION, "mma in a warpgroup that is not whole");
   warp.products.push_back({depth, columns, a, b, add, warp.committed_groups});
 }
 

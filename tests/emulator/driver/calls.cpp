@@ -20,11 +20,13 @@ std::string unversioned(const std::string& function) { return function.substr(0,
 
 void fail_if_injected(const std::string& function) {
   i64& result = variable("fail_with:" + function);
-  if (result && !variable("fail_after:" + function)--) throw Failure{Result(std::exchange(result, 0)), "failure injected by a test"};
+  if (result && !variable("fail_after:" + function)--)
+    throw Failure{Result(std::exchange(result, 0)), "failure injected by a test"};
 }
 
 const char* error_name(Result result) {
-#define NAME(name, code) if (result == name) return "CUDA_ERROR_" #name;
+#define NAME(name, code) \
+  if (result == name) return "CUDA_ERROR_" #name;
   EACH_ERROR(NAME)
 #undef NAME
   return result == SUCCESS ? "CUDA_SUCCESS" : nullptr;
@@ -68,7 +70,9 @@ EXPORT Result cuGetProcAddress_v2(const char* name, void** function, int, u64, i
   return SUCCESS;
 }
 
-EXPORT Result cuGetErrorName(Result result, const char** name) { return (*name = error_name(result)) ? SUCCESS : INVALID_VALUE; }
+EXPORT Result cuGetErrorName(Result result, const char** name) {
+  return (*name = error_name(result)) ? SUCCESS : INVALID_VALUE;
+}
 EXPORT Result cuGetErrorString(Result result, const char** description) { return cuGetErrorName(result, description); }
 
 EXPORT i64 emulator_get(const char* name) {

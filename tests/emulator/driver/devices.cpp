@@ -8,7 +8,9 @@ constexpr Handle FIRST_CONTEXT = 0x100;
 std::map<int, int> context_users;
 thread_local std::vector<Handle> context_stack;
 
-void check_device(int device) { REQUIRE(device >= 0 && device < variable("device_count"), INVALID_DEVICE, "there is no device %d", device); }
+void check_device(int device) {
+  REQUIRE(device >= 0 && device < variable("device_count"), INVALID_DEVICE, "there is no device %d", device);
+}
 
 int device_of(Handle context) {
   const int device = context - FIRST_CONTEXT;
@@ -18,15 +20,20 @@ int device_of(Handle context) {
 
 int device_attribute(int attribute) {
   switch (attribute) {
-    case 1: case 2: case 3: return 1024;  // threads a block, and along x and y
-    case 4: return 64;  // threads along z
+    case 1:
+    case 2:
+    case 3: return 1024;        // threads a block, and along x and y
+    case 4: return 64;          // threads along z
     case 5: return 0x7FFFFFFF;  // blocks along x
-    case 6: case 7: return 65535;  // blocks along y and z
+    case 6:
+    case 7: return 65535;      // blocks along y and z
     case 8: return 48 * 1024;  // shared memory without opting in
     case 10: return WARP_SIZE;
     case 16: return variable("sm_count");
-    case 18: case 20: return 0;  // not integrated; the default compute mode
-    case 19: case 41: return 1;  // maps host memory; unified addressing
+    case 18:
+    case 20: return 0;  // not integrated; the default compute mode
+    case 19:
+    case 41: return 1;         // maps host memory; unified addressing
     case 38: return 50 << 20;  // L2 cache
     case 75: return variable("capability") / 10;
     case 76: return variable("capability") % 10;
@@ -49,9 +56,13 @@ Handle context_of(int device) { return FIRST_CONTEXT + device; }
 u32 shared_limit() {
   switch (variable("capability")) {
     case 75: return 64 * 1024;
-    case 80: case 87: return 163 * 1024;
-    case 86: case 89: case 120: return 99 * 1024;
-    case 90: case 100: return MAX_SHARED_BYTES;
+    case 80:
+    case 87: return 163 * 1024;
+    case 86:
+    case 89:
+    case 120: return 99 * 1024;
+    case 90:
+    case 100: return MAX_SHARED_BYTES;
   }
   return 48 * 1024;
 }
@@ -67,16 +78,24 @@ EXPORT Result cuInit(u32 flags) {
 EXPORT Result cuDriverGetVersion(int* version) { CALL(NOTHING, *version = variable("driver_version")); }
 EXPORT Result cuDeviceGetCount(int* count) { CALL(INIT, *count = variable("device_count")); }
 EXPORT Result cuDeviceGet(int* device, int ordinal) { CALL(INIT, check_device(ordinal); *device = ordinal); }
-EXPORT Result cuDeviceGetName(char* name, int length, int device) { CALL(INIT, check_device(device); snprintf(name, length, "Emulated GPU")); }
-EXPORT Result cuDeviceTotalMem_v2(size_t* bytes, int device) { CALL(INIT, check_device(device); *bytes = variable("memory_bytes")); }
-EXPORT Result cuDeviceGetAttribute(int* value, int attribute, int device) { CALL(INIT, check_device(device); *value = device_attribute(attribute)); }
+EXPORT Result cuDeviceGetName(char* name, int length, int device) {
+  CALL(INIT, check_device(device); snprintf(name, length, "Emulated GPU"));
+}
+EXPORT Result cuDeviceTotalMem_v2(size_t* bytes, int device) {
+  CALL(INIT, check_device(device); *bytes = variable("memory_bytes"));
+}
+EXPORT Result cuDeviceGetAttribute(int* value, int attribute, int device) {
+  CALL(INIT, check_device(device); *value = device_attribute(attribute));
+}
 
 EXPORT Result cuDevicePrimaryCtxRetain(Handle* context, int device) {
   CALL(INIT, check_device(device); context_users[device]++; *context = context_of(device));
 }
 EXPORT Result cuDevicePrimaryCtxRelease_v2(int device) { CALL(INIT, context_users[device_of(context_of(device))]--); }
 
-EXPORT Result cuCtxGetCurrent(Handle* context) { CALL(INIT, *context = context_stack.empty() ? 0 : context_stack.back()); }
+EXPORT Result cuCtxGetCurrent(Handle* context) {
+  CALL(INIT, *context = context_stack.empty() ? 0 : context_stack.back());
+}
 EXPORT Result cuCtxGetDevice(int* device) { CALL(INIT, *device = current_device()); }
 EXPORT Result cuCtxPushCurrent_v2(Handle context) { CALL(INIT, device_of(context); context_stack.push_back(context)); }
 

@@ -28,7 +28,8 @@ Result call(const char* function, Needs needs, const std::function<void()>& body
 
 // Handles are never reused, so that a stale one is always refused.
 inline Handle last_handle = 0x1000;
-template <class T> struct Handles {
+template <class T>
+struct Handles {
   const char* kind;
   std::map<Handle, std::shared_ptr<T>> live;
 
@@ -102,7 +103,9 @@ class Launch {
   void run() const;
 
  private:
-  struct alignas(64) Slot { Address words[8]; };
+  struct alignas(64) Slot {
+    Address words[8];
+  };
   std::vector<Allocation*> allocations_named() const;
 
   std::shared_ptr<const Function> function;

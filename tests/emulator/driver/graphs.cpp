@@ -6,29 +6,39 @@
 namespace emulator {
 namespace {
 
-struct EdgeData { u8 from_port, to_port, type, reserved[5]; };
+struct EdgeData {
+  u8 from_port, to_port, type, reserved[5];
+};
 constexpr u8 PROGRAMMATIC_EDGE = 1, LAST_KERNEL_PORT = 2;
 
 struct Node {
   std::shared_ptr<const Launch> launch;  // replaced whole, so that runs already queued keep theirs
   std::set<Handle> after;
 };
-struct Graph { std::map<Handle, Node> nodes; };
-struct Executable { Graph graph; std::vector<Handle> order; };
+struct Graph {
+  std::map<Handle, Node> nodes;
+};
+struct Executable {
+  Graph graph;
+  std::vector<Handle> order;
+};
 
 Handles<Graph> graphs{"graph"};
 Handles<Executable> executables{"executable"};
 std::map<Handle, Handle> graph_of_node;
 
 Node& node_in(Graph& graph, Handle node) {
-  REQUIRE(graph_of_node.count(node) && graph.nodes.count(node), INVALID_VALUE, "%#llx is no node of this graph, or its graph was destroyed", node);
+  REQUIRE(graph_of_node.count(node) && graph.nodes.count(node), INVALID_VALUE,
+          "%#llx is no node of this graph, or its graph was destroyed", node);
   return graph.nodes[node];
 }
 
 void add_edge(Graph& graph, Handle from, Handle to, EdgeData edge) {
   const bool is_programmatic = edge.type == PROGRAMMATIC_EDGE;
-  REQUIRE(edge.type <= PROGRAMMATIC_EDGE && !edge.to_port && edge.from_port <= LAST_KERNEL_PORT && (edge.from_port != 1 || is_programmatic),
-          INVALID_VALUE, "an edge of type %d cannot go from port %d to port %d", edge.type, edge.from_port, edge.to_port);
+  REQUIRE(edge.type <= PROGRAMMATIC_EDGE && !edge.to_port && edge.from_port <= LAST_KERNEL_PORT &&
+              (edge.from_port != 1 || is_programmatic),
+          INVALID_VALUE, "an edge of type %d cannot go from port %d to port %d", edge.type, edge.from_port,
+          edge.to_port);
   REQUIRE(!is_programmatic || variable("capability") >= 90, NOT_SUPPORTED, "programmatic edges need sm_90");
   node_in(graph, from);
   REQUIRE(node_in(graph, to).after.insert(from).second, INVALID_VALUE, "the graph has this edge already");
@@ -62,7 +72,8 @@ EXPORT Result cuGraphDestroy(Handle graph) {
   CALL(INIT, for (const auto& [handle, node] : graphs[graph].nodes) graph_of_node.erase(handle); graphs.remove(graph));
 }
 
-EXPORT Result cuGraphAddKernelNode_v2(Handle* node, Handle graph, const Handle* after, size_t count, const KernelNodeParameters* request) {
+EXPORT Result cuGraphAddKernelNode_v2(Handle* node, Handle graph, const Handle* after, size_t count,
+                                      const KernelNodeParameters* request) {
   CALL(CONTEXT, {
     const auto launch = std::make_shared<Launch>(*request, 1);
     graphs[graph].nodes[*node = last_handle += 16].launch = launch;
@@ -82,12 +93,14 @@ EXPORT Result cuGraphKernelNodeSetAttribute(Handle handle, int attribute, const 
   });
 }
 
-EXPORT Result cuGraphAddDependencies_v2(Handle graph, const Handle* from, const Handle* to, const EdgeData* edges, size_t count) {
+EXPORT Result cuGraphAddDependencies_v2(Handle graph, const Handle* from, const Handle* to, const EdgeData* edges,
+                                        size_t count) {
   CALL(INIT, for (size_t i = 0; i < count; i++) add_edge(graphs[graph], from[i], to[i], edges ? edges[i] : EdgeData{}));
 }
 
 EXPORT Result cuGraphInstantiateWithFlags(Handle* executable, Handle graph, u64) {
-  CALL(CONTEXT, *executable = executables.add({graphs[graph], adversarial_order(graphs[graph])}); variable("instantiations")++);
+  CALL(CONTEXT, *executable = executables.add({graphs[graph], adversarial_order(graphs[graph])});
+       variable("instantiations")++);
 }
 
 EXPORT Result cuGraphExecKernelNodeSetParams_v2(Handle executable, Handle handle, const KernelNodeParameters* request) {
@@ -97,7 +110,9 @@ EXPORT Result cuGraphExecKernelNodeSetParams_v2(Handle executable, Handle handle
   });
 }
 
-EXPORT Result cuGraphUpload(Handle executable, Handle stream) { CALL(CONTEXT, executables.share(executable); enqueue(stream, [] {})); }
+EXPORT Result cuGraphUpload(Handle executable, Handle stream) {
+  CALL(CONTEXT, executables.share(executable); enqueue(stream, [] {}));
+}
 EXPORT Result cuGraphExecDestroy(Handle executable) { CALL(INIT, executables.remove(executable)); }
 
 EXPORT Result cuGraphLaunch(Handle handle, Handle stream) {
@@ -105,7 +120,9 @@ EXPORT Result cuGraphLaunch(Handle handle, Handle stream) {
     Executable& executable = executables[handle];
     std::vector<std::shared_ptr<const Launch>> launches;
     for (Handle node : executable.order) launches.push_back(executable.graph.nodes[node].launch);
-    enqueue(stream, [launches] { for (const auto& launch : launches) launch->run(); });
+    enqueue(stream, [launches] {
+      for (const auto& launch : launches) launch->run();
+    });
   });
 }
 

@@ -12,7 +12,9 @@ namespace {
 constexpr u32 MAX_THREADS = 1024, MAX_BLOCKS_X = 0x7FFFFFFF, MAX_BLOCKS_YZ = 65535, MAX_PARAMETER_BYTES = 32764;
 constexpr int SHARED_LIMIT_ATTRIBUTE = 8, CARVEOUT_ATTRIBUTE = 9;
 
-struct Module { Handle function; };
+struct Module {
+  Handle function;
+};
 Handles<Module> modules{"module"};
 Handles<Function> functions{"function"};
 
@@ -20,10 +22,12 @@ Handles<Function> functions{"function"};
 Handle load_module(const char* image) {
   int capability;
   char entry[256], symbol[256], path[4096];
-  REQUIRE(image && !strncmp(image, "emulated ", 9) && sscanf(image, "emulated sm_%d %255s %255s %4095[^\n]", &capability, entry, symbol, path) == 4,
+  REQUIRE(image && !strncmp(image, "emulated ", 9) &&
+              sscanf(image, "emulated sm_%d %255s %255s %4095[^\n]", &capability, entry, symbol, path) == 4,
           INVALID_IMAGE, "this image was not built for the emulator");
   const int own = variable("capability");
-  REQUIRE(capability / 10 == own / 10 && capability <= own, NO_BINARY_FOR_GPU, "an image for sm_%d does not run on sm_%d", capability, own);
+  REQUIRE(capability / 10 == own / 10 && capability <= own, NO_BINARY_FOR_GPU,
+          "an image for sm_%d does not run on sm_%d", capability, own);
   void* library = dlopen(path, RTLD_NOW);
   const void* kernel = library ? dlsym(library, symbol) : nullptr;
   REQUIRE(kernel, INVALID_IMAGE, "%s", dlerror());
@@ -38,13 +42,24 @@ void check_limits(const Grid& grid, const Function& function) {
           "%s cannot have a grid of %u x %u x %u blocks", name, blocks.x, blocks.y, blocks.z);
   const u32 most = std::min(MAX_THREADS, grid.kernel->max_threads);
   REQUIRE(threads && threads <= most, INVALID_VALUE, "%s takes 1 to %u threads a block, not %llu", name, most, threads);
-  REQUIRE(grid.shared_bytes <= function.shared_limit, INVALID_VALUE, "%s asks for %u bytes of shared memory but has opted in to %u", name,
-          grid.shared_bytes, function.shared_limit);
+  REQUIRE(grid.shared_bytes <= function.shared_limit, INVALID_VALUE,
+          "%s asks for %u bytes of shared memory but has opted in to %u", name, grid.shared_bytes,
+          function.shared_limit);
   REQUIRE(function.device == current_device(), INVALID_HANDLE, "%s was loaded in another context", name);
 }
 
-struct LaunchAttribute { int id; alignas(8) Index cluster; char rest[52]; };
-struct LaunchConfiguration { Index blocks, threads; u32 shared_bytes; Handle stream; const LaunchAttribute* attributes; u32 attribute_count; };
+struct LaunchAttribute {
+  int id;
+  alignas(8) Index cluster;
+  char rest[52];
+};
+struct LaunchConfiguration {
+  Index blocks, threads;
+  u32 shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  u32 attribute_count;
+};
 
 }  // namespace
 
@@ -55,15 +70,18 @@ u32 cluster_size(const Index& dimension) {
 }
 
 Launch::Launch(const KernelNodeParameters& request, u32 cluster)
-    : function(functions.share(request.function)), grid{function->kernel, nullptr, request.blocks, request.threads, 1, request.shared_bytes} {
+    : function(functions.share(request.function)),
+      grid{function->kernel, nullptr, request.blocks, request.threads, 1, request.shared_bytes} {
   check_limits(grid, *function);
   set_cluster(cluster);
-  REQUIRE(!request.extra && (request.parameters || !grid.kernel->parameter_count), INVALID_VALUE, "pass the arguments in kernelParams");
+  REQUIRE(!request.extra && (request.parameters || !grid.kernel->parameter_count), INVALID_VALUE,
+          "pass the arguments in kernelParams");
   u32 total_bytes = 0;
   for (u32 i = 0; i < grid.kernel->parameter_count; i++) {
     const u32 bytes = grid.kernel->parameter_sizes[i];
     total_bytes += bytes;
-    REQUIRE(total_bytes <= MAX_PARAMETER_BYTES, INVALID_VALUE, "the parameters of %s are too large", function->name.c_str());
+    REQUIRE(total_bytes <= MAX_PARAMETER_BYTES, INVALID_VALUE, "the parameters of %s are too large",
+            function->name.c_str());
     first_slots.push_back(arguments.size());
     arguments.resize(arguments.size() + (bytes + sizeof(Slot) - 1) / sizeof(Slot));
     memcpy(&arguments[first_slots[i]], request.parameters[i], bytes);
@@ -71,8 +89,8 @@ Launch::Launch(const KernelNodeParameters& request, u32 cluster)
 }
 
 void Launch::set_cluster(u32 blocks) {
-  REQUIRE(blocks && blocks <= MAX_CLUSTER && grid.blocks.x % blocks == 0, INVALID_CLUSTER_SIZE, "%u blocks do not make clusters of %u",
-          grid.blocks.x, blocks);
+  REQUIRE(blocks && blocks <= MAX_CLUSTER && grid.blocks.x % blocks == 0, INVALID_CLUSTER_SIZE,
+          "%u blocks do not make clusters of %u", grid.blocks.x, blocks);
   grid.cluster = blocks;
 }
 
@@ -80,7 +98,9 @@ std::vector<Allocation*> Launch::allocations_named() const {
   std::vector<Allocation*> named;
   for (const Slot& slot : arguments)
     for (Address word : slot.words)
-      if (Allocation* allocation = allocation_at(word); allocation && !std::count(named.begin(), named.end(), allocation)) named.push_back(allocation);
+      if (Allocation* allocation = allocation_at(word);
+          allocation && !std::count(named.begin(), named.end(), allocation))
+        named.push_back(allocation);
   return named;
 }
 
@@ -96,10 +116,12 @@ void Launch::run() const try {
   const std::vector<Allocation*> named = allocations_named();
   std::vector<Activation> activations;
   for (const Allocation* allocation : named)
-    if (!allocation->is_host && !allocation->is_copied_to) activations.push_back({allocation->pages, allocation->page_bytes});
+    if (!allocation->is_host && !allocation->is_copied_to)
+      activations.push_back({allocation->pages, allocation->page_bytes});
   run_grid(bound, activations);
   for (const Allocation* allocation : named)
-    REQUIRE(!allocation->is_overrun(), ILLEGAL_ADDRESS, "wrote just outside an allocation of %zu bytes", allocation->bytes);
+    REQUIRE(!allocation->is_overrun(), ILLEGAL_ADDRESS, "wrote just outside an allocation of %zu bytes",
+            allocation->bytes);
 } catch (const Failure& failure) {
   throw Failure{failure.result, "kernel " + function->name + ": " + failure.message};
 }
@@ -126,14 +148,16 @@ EXPORT Result cuFuncSetAttribute(Handle function, int attribute, int value) {
   CALL(INIT, {
     if (attribute == CARVEOUT_ATTRIBUTE) return;
     REQUIRE(attribute == SHARED_LIMIT_ATTRIBUTE, INVALID_VALUE, "function attribute %d is not emulated", attribute);
-    REQUIRE(u32(value) <= shared_limit(), INVALID_VALUE, "this GPU gives a block at most %u bytes of shared memory, not %d", shared_limit(), value);
+    REQUIRE(u32(value) <= shared_limit(), INVALID_VALUE,
+            "this GPU gives a block at most %u bytes of shared memory, not %d", shared_limit(), value);
     functions[function].shared_limit = value;
   });
 }
 
-EXPORT Result cuLaunchKernel(Handle function, u32 blocks_x, u32 blocks_y, u32 blocks_z, u32 threads_x, u32 threads_y, u32 threads_z,
-                             u32 shared_bytes, Handle stream, void** parameters, void** extra) {
-  const KernelNodeParameters request{function, {blocks_x, blocks_y, blocks_z}, {threads_x, threads_y, threads_z}, shared_bytes, parameters, extra};
+EXPORT Result cuLaunchKernel(Handle function, u32 blocks_x, u32 blocks_y, u32 blocks_z, u32 threads_x, u32 threads_y,
+                             u32 threads_z, u32 shared_bytes, Handle stream, void** parameters, void** extra) {
+  const KernelNodeParameters request{
+      function, {blocks_x, blocks_y, blocks_z}, {threads_x, threads_y, threads_z}, shared_bytes, parameters, extra};
   CALL(CONTEXT, enqueue(stream, [launch = Launch(request, 1)] { launch.run(); }));
 }
 
@@ -141,7 +165,8 @@ EXPORT Result cuLaunchKernelEx(const LaunchConfiguration* how, Handle function, 
   CALL(CONTEXT, {
     Launch launch({function, how->blocks, how->threads, how->shared_bytes, parameters, extra}, 1);
     for (u32 i = 0; i < how->attribute_count; i++)
-      if (how->attributes[i].id == CLUSTER_DIMENSION_ATTRIBUTE) launch.set_cluster(cluster_size(how->attributes[i].cluster));
+      if (how->attributes[i].id == CLUSTER_DIMENSION_ATTRIBUTE)
+        launch.set_cluster(cluster_size(how->attributes[i].cluster));
     enqueue(how->stream, [launch] { launch.run(); });
   });
 }

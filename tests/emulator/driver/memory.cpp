@@ -16,11 +16,13 @@ i64& live_bytes(bool is_host) { return variable(is_host ? "live_host_bytes" : "l
 
 Address allocate(size_t bytes, bool is_host) {
   REQUIRE(bytes, INVALID_VALUE, "cannot allocate 0 bytes");
-  REQUIRE(is_host || i64(bytes) <= variable("memory_bytes") - live_bytes(false), OUT_OF_MEMORY, "no room for %zu bytes", bytes);
+  REQUIRE(is_host || i64(bytes) <= variable("memory_bytes") - live_bytes(false), OUT_OF_MEMORY, "no room for %zu bytes",
+          bytes);
   const size_t page_bytes = round_up(bytes, PAGE_BYTES);
   void* mapping = mmap(nullptr, page_bytes + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   char* pages = (char*)mapping + GUARD_BYTES;
-  REQUIRE(mapping != MAP_FAILED && !mprotect(pages, page_bytes, PROT_READ | PROT_WRITE), OUT_OF_MEMORY, "the host has no room for %zu bytes", bytes);
+  REQUIRE(mapping != MAP_FAILED && !mprotect(pages, page_bytes, PROT_READ | PROT_WRITE), OUT_OF_MEMORY,
+          "the host has no room for %zu bytes", bytes);
   memset(pages, POISON, page_bytes);
   char* data = pages + page_bytes - round_up(bytes, ALLOCATION_ALIGNMENT);
   allocations[Address(data)] = {data, pages, bytes, page_bytes, current_device(), is_host, false};
@@ -33,7 +35,8 @@ Address allocate(size_t bytes, bool is_host) {
 void release(Address address, bool is_host) {
   if (!address) return;
   const auto found = allocations.find(address);
-  REQUIRE(found != allocations.end() && found->second.is_host == is_host, INVALID_VALUE, "%#llx starts no such allocation", address);
+  REQUIRE(found != allocations.end() && found->second.is_host == is_host, INVALID_VALUE,
+          "%#llx starts no such allocation", address);
   const Allocation allocation = found->second;
   finish_everything();
   munmap(allocation.pages - GUARD_BYTES, allocation.page_bytes + 2 * GUARD_BYTES);
@@ -55,21 +58,25 @@ enum Timing { BLOCKING, ASYNC };
 // waits, and even a blocking copy may return before its bytes have reached the device.
 void copy(Address to, Side to_side, Address from, Side from_side, size_t bytes, Handle stream, Timing timing) {
   if (!bytes) return;
-  const bool to_pageable = to_side == HOST && !allocation_at(to), from_pageable = from_side == HOST && !allocation_at(from);
+  const bool to_pageable = to_side == HOST && !allocation_at(to),
+             from_pageable = from_side == HOST && !allocation_at(from);
   if (!from_pageable) range_at(from, bytes);
   if (!to_pageable) range_at(to, bytes).is_copied_to = true;
   if (from_pageable) {
     if (timing == BLOCKING) finish_stream(stream);
-    enqueue(stream, [to, staged = std::string((const char*)from, bytes)] { memcpy((void*)to, staged.data(), staged.size()); });
+    enqueue(stream,
+            [to, staged = std::string((const char*)from, bytes)] { memcpy((void*)to, staged.data(), staged.size()); });
   } else {
     enqueue(stream, [=] { memmove((void*)to, (const void*)from, bytes); });
   }
-  if (to_pageable || (timing == BLOCKING && !from_pageable && (to_side == HOST || from_side == HOST))) finish_stream(stream);
+  if (to_pageable || (timing == BLOCKING && !from_pageable && (to_side == HOST || from_side == HOST)))
+    finish_stream(stream);
 }
 
 Side side_of(Address address) { return allocation_at(address) && !allocation_at(address)->is_host ? DEVICE : HOST; }
 
-template <class T> void fill(Address to, T value, size_t count, Handle stream) {
+template <class T>
+void fill(Address to, T value, size_t count, Handle stream) {
   if (!count) return;
   REQUIRE(to % sizeof(T) == 0, INVALID_VALUE, "%#llx is misaligned", to);
   range_at(to, count * sizeof(T));
@@ -81,10 +88,10 @@ void read_pointer_attribute(void* value, int attribute, Address address) {
   const Allocation* found = allocation_at(address);
   switch (attribute) {
     case 1: *(Handle*)value = found ? context_of(found->device) : 0; break;
-    case 2: *(u32*)value = !found ? 0 : found->is_host ? 1 : 2; break;  // the type of memory
-    case 3: *(Address*)value = found ? address : 0; break;  // the device's pointer
+    case 2: *(u32*)value = !found ? 0 : found->is_host ? 1 : 2; break;        // the type of memory
+    case 3: *(Address*)value = found ? address : 0; break;                    // the device's pointer
     case 4: *(Address*)value = found && found->is_host ? address : 0; break;  // the host's pointer
-    case 8: *(bool*)value = false; break;  // managed
+    case 8: *(bool*)value = false; break;                                     // managed
     case 9: *(int*)value = found ? found->device : -2; break;
     case 11: *(Address*)value = found ? Address(found->data) : 0; break;
     case 12: *(size_t*)value = found ? found->bytes : 0; break;
@@ -112,22 +119,24 @@ EXPORT Result cuMemGetInfo_v2(size_t* available, size_t* total) {
 }
 
 EXPORT Result cuMemHostGetDevicePointer_v2(Address* mapped, Address host, u32) {
-  CALL(CONTEXT, REQUIRE(range_at(host, 1).is_host, INVALID_VALUE, "%#llx is not pinned host memory", host); *mapped = host);
+  CALL(CONTEXT, REQUIRE(range_at(host, 1).is_host, INVALID_VALUE, "%#llx is not pinned host memory", host);
+       *mapped = host);
 }
 
 EXPORT Result cuPointerGetAttribute(void* value, int attribute, Address address) {
-  CALL(INIT, if (!allocation_at(address)) throw Failure{INVALID_VALUE}; read_pointer_attribute(value, attribute, address));
+  CALL(INIT, if (!allocation_at(address)) throw Failure{INVALID_VALUE};
+       read_pointer_attribute(value, attribute, address));
 }
 EXPORT Result cuPointerGetAttributes(u32 count, const int* attributes, void** values, Address address) {
   CALL(INIT, for (u32 i = 0; i < count; i++) read_pointer_attribute(values[i], attributes[i], address));
 }
 
-#define DEFINE_COPIES(blocking, async, to_side, from_side)                                                                      \
-  EXPORT Result blocking(Address to, Address from, size_t bytes) {                                                              \
-    CALL(CONTEXT, copy(to, to_side, from, from_side, bytes, NULL_STREAM, BLOCKING));                                            \
-  }                                                                                                                             \
-  EXPORT Result async(Address to, Address from, size_t bytes, Handle stream) {                                                  \
-    CALL(CONTEXT, copy(to, to_side, from, from_side, bytes, stream, ASYNC));                                                    \
+#define DEFINE_COPIES(blocking, async, to_side, from_side)                           \
+  EXPORT Result blocking(Address to, Address from, size_t bytes) {                   \
+    CALL(CONTEXT, copy(to, to_side, from, from_side, bytes, NULL_STREAM, BLOCKING)); \
+  }                                                                                  \
+  EXPORT Result async(Address to, Address from, size_t bytes, Handle stream) {       \
+    CALL(CONTEXT, copy(to, to_side, from, from_side, bytes, stream, ASYNC));         \
   }
 DEFINE_COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, DEVICE, HOST)
 DEFINE_COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, HOST, DEVICE)
@@ -135,8 +144,14 @@ DEFINE_COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, DEVICE, DEVICE)
 DEFINE_COPIES(cuMemcpy, cuMemcpyAsync, side_of(to), side_of(from))
 
 EXPORT Result cuMemsetD8_v2(Address to, u8 value, size_t count) { CALL(CONTEXT, fill(to, value, count, NULL_STREAM)); }
-EXPORT Result cuMemsetD32_v2(Address to, u32 value, size_t count) { CALL(CONTEXT, fill(to, value, count, NULL_STREAM)); }
-EXPORT Result cuMemsetD8Async(Address to, u8 value, size_t count, Handle stream) { CALL(CONTEXT, fill(to, value, count, stream)); }
-EXPORT Result cuMemsetD32Async(Address to, u32 value, size_t count, Handle stream) { CALL(CONTEXT, fill(to, value, count, stream)); }
+EXPORT Result cuMemsetD32_v2(Address to, u32 value, size_t count) {
+  CALL(CONTEXT, fill(to, value, count, NULL_STREAM));
+}
+EXPORT Result cuMemsetD8Async(Address to, u8 value, size_t count, Handle stream) {
+  CALL(CONTEXT, fill(to, value, count, stream));
+}
+EXPORT Result cuMemsetD32Async(Address to, u32 value, size_t count, Handle stream) {
+  CALL(CONTEXT, fill(to, value, count, stream));
+}
 
 }  // namespace emulator

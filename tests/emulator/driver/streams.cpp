@@ -17,8 +17,17 @@ struct Task {
   std::function<void()> work;
   bool was_polled = false;
 };
-struct Stream { int device; bool is_blocking; TaskId last = 0; };
-struct Event { int device; bool is_timed; TaskId task = 0; std::shared_ptr<Clock::time_point> time; };
+struct Stream {
+  int device;
+  bool is_blocking;
+  TaskId last = 0;
+};
+struct Event {
+  int device;
+  bool is_timed;
+  TaskId task = 0;
+  std::shared_ptr<Clock::time_point> time;
+};
 
 std::map<TaskId, Task> unfinished;
 TaskId last_task;
@@ -63,8 +72,10 @@ void finish_task(TaskId goal) {
     TaskId newest = 0;
     for (TaskId earlier : unfinished.at(path.back()).after)
       if (unfinished.count(earlier)) newest = std::max(newest, earlier);
-    if (newest) path.push_back(newest);
-    else run_task(path.back()), path.pop_back();
+    if (newest)
+      path.push_back(newest);
+    else
+      run_task(path.back()), path.pop_back();
   }
 }
 
@@ -82,7 +93,9 @@ void poll_task(TaskId id) {
 }  // namespace
 
 void enqueue(Handle stream, std::function<void()> work) { append(stream_at(stream), std::move(work)); }
-void finish_stream(Handle stream) { wait_for_task(append(stream_at(stream), [] {})); }
+void finish_stream(Handle stream) {
+  wait_for_task(append(stream_at(stream), [] {}));
+}
 
 void finish_everything() {
   while (!unfinished.empty()) finish_task(unfinished.rbegin()->first);
@@ -90,13 +103,19 @@ void finish_everything() {
 
 EXPORT Result cuCtxSynchronize() { CALL(CONTEXT, finish_everything()); }
 
-EXPORT Result cuStreamCreate(Handle* stream, u32 flags) { CALL(CONTEXT, *stream = streams.add({current_device(), !(flags & NON_BLOCKING_FLAG)})); }
+EXPORT Result cuStreamCreate(Handle* stream, u32 flags) {
+  CALL(CONTEXT, *stream = streams.add({current_device(), !(flags & NON_BLOCKING_FLAG)}));
+}
 EXPORT Result cuStreamDestroy_v2(Handle stream) { CALL(INIT, streams.remove(stream)); }
 EXPORT Result cuStreamSynchronize(Handle stream) { CALL(INIT, finish_stream(stream)); }
 EXPORT Result cuStreamQuery(Handle stream) { CALL(INIT, poll_task(stream_at(stream).last)); }
-EXPORT Result cuStreamWaitEvent(Handle stream, Handle event, u32) { CALL(INIT, append(stream_at(stream), [] {}, events[event].task)); }
+EXPORT Result cuStreamWaitEvent(Handle stream, Handle event, u32) {
+  CALL(INIT, append(stream_at(stream), [] {}, events[event].task));
+}
 
-EXPORT Result cuEventCreate(Handle* event, u32 flags) { CALL(CONTEXT, *event = events.add({current_device(), !(flags & NO_TIMING_FLAG)})); }
+EXPORT Result cuEventCreate(Handle* event, u32 flags) {
+  CALL(CONTEXT, *event = events.add({current_device(), !(flags & NO_TIMING_FLAG)}));
+}
 EXPORT Result cuEventDestroy_v2(Handle event) { CALL(INIT, events.remove(event)); }
 EXPORT Result cuEventSynchronize(Handle event) { CALL(INIT, wait_for_task(events[event].task)); }
 EXPORT Result cuEventQuery(Handle event) { CALL(INIT, poll_task(events[event].task)); }
@@ -104,7 +123,8 @@ EXPORT Result cuEventQuery(Handle event) { CALL(INIT, poll_task(events[event].ta
 EXPORT Result cuEventRecord(Handle handle, Handle stream) {
   CALL(INIT, {
     Event& event = events[handle];
-    REQUIRE(event.device == stream_at(stream).device, INVALID_HANDLE, "the event and the stream belong to different contexts");
+    REQUIRE(event.device == stream_at(stream).device, INVALID_HANDLE,
+            "the event and the stream belong to different contexts");
     event.time = std::make_shared<Clock::time_point>();
     event.task = append(stream_at(stream), [time = event.time] { *time = Clock::now(); });
   });
@@ -113,7 +133,8 @@ EXPORT Result cuEventRecord(Handle handle, Handle stream) {
 EXPORT Result cuEventElapsedTime_v2(float* milliseconds, Handle start, Handle end) {
   CALL(INIT, {
     for (Handle event : {start, end}) {
-      REQUIRE(events[event].is_timed && events[event].task, INVALID_HANDLE, "an event is untimed, or was never recorded");
+      REQUIRE(events[event].is_timed && events[event].task, INVALID_HANDLE,
+              "an event is untimed, or was never recorded");
       REQUIRE(!unfinished.count(events[event].task), NOT_READY, "nothing has waited for an event");
     }
     *milliseconds = std::chrono::duration<float, std::milli>(*events[end].time - *events[start].time).count();
