@@ -1,0 +1,28 @@
+"""Compiles a trained convolutional network into an engine for an NVIDIA GPU, and runs it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from convolt.base.errors import Error
+
+if TYPE_CHECKING:
+    from convolt.engine.engine import Engine
+    from convolt.engine.opening import compile, load
+    from convolt.engine.options import Input
+
+__all__ = ["Engine", "Error", "Input", "compile", "load"]
+
+# Each is imported when first used, so that `import convolt` costs nothing.
+_HOMES = {"Engine": "engine.engine", "Input": "engine.options", "compile": "engine.opening", "load": "engine.opening"}
+
+if not TYPE_CHECKING:  # type checkers would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'convolt' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"convolt.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

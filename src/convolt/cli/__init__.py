@@ -1,0 +1,14 @@
+"""The command line: arguments and printing. Commands import what they need, so that `--help` is quick."""
+
+import sys
+
+from convolt.base.errors import Error
+
+
+def main() -> None:
+    from convolt.cli.commands import app
+
+    try:
+        app(prog_name="convolt")
+    except Error as error:
+        sys.exit(f"convolt: error: {error}")

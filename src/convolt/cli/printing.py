@@ -1,0 +1,121 @@
+"""Reports as text. They are plain lines, so that they read the same in a terminal, a pipe and a log."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+Report = dict[str, Any]
+_SAMPLES_SHOWN = 8
+
+
+def progress(what: str) -> AbstractContextManager[object]:
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    spinner = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    spinner.add_task(what, total=None)
+    return spinner
+
+
+def report(content: Report, as_json: bool, as_text: Callable[[Report], None]) -> None:
+    if as_json:
+        print(json.dumps(content, indent=2))
+    else:
+        print(f"Device: {content['device']} ({content['device_name']})")
+        as_text(content)
+
+
+def built(engine: Report, path: Path, seconds: float) -> None:
+    if engine["plans"]:
+        content = f"{engine['kernels']} kernels for {engine['target']}, tier {engine['tier']}"
+    else:
+        content = f"no kernels yet: {_why_no_kernels(engine)}"
+    print(f"Wrote {path} ({_bytes(path.stat().st_size)}) in {seconds:.1f} s, with {content}")
+
+
+def description(engine: Report) -> None:
+    if engine["target"]:
+        print(f"Built for: {engine['target']}, tier {engine['tier']}, {engine['precision']}")
+    fixed = engine["why_batch_is_fixed"]
+    print(f"Batch: not free, because {fixed}" if fixed else f"Batch: any, up to {engine['max_batch']} in one pass")
+    for side in "inputs", "outputs":
+        print(f"\n{side.title()}")
+        _table(
+            (x["name"], _shape(x["shape"]), x["dtype"], x["layout"], "batched" if x["batched"] else "")
+            for x in engine[side]
+        )
+    if not engine["plans"]:
+        print(f"\nNo kernels: {_why_no_kernels(engine)}")
+        return
+    print("\nGPU memory")
+    _table((part.replace("_", " "), _bytes(size)) for part, size in engine["memory_bytes"].items())
+    for plan in engine["plans"]:
+        print(f"\nKernels for batches up to {plan['max_batch']}")
+        launches = enumerate(plan["launches"], 1)
+        _table((str(n), launch["kernel"], launch["summary"], ", ".join(launch["layers"])) for n, launch in launches)
+
+
+def outputs(run: Report) -> None:
+    for output in run["outputs"]:
+        figures = "".join(f", {name} {output[name]:.6g}" for name in ("min", "mean", "max") if output[name] is not None)
+        warning = f", {output['not_finite']} values are NaN or infinite" if output["not_finite"] else ""
+        print(f"\n{output['name']}: {_shape(output['shape'])} {output['dtype']}{figures}{warning}")
+        samples = output["top"] or []
+        for sample, guesses in enumerate(samples[:_SAMPLES_SHOWN]):
+            if len(samples) > 1:
+                print(f" sample {sample}")
+            _table((f"class {guess['index']}", f"{guess['score']:.6g}", guess["name"] or "") for guess in guesses)
+        if len(samples) > _SAMPLES_SHOWN:
+            print(f" and {len(samples) - _SAMPLES_SHOWN} more samples: see --json or --output")
+
+
+def timing(timed: Report) -> None:
+    print(f"Batch: {timed['batch']}")
+    _table(
+        (
+            label,
+            f"median {figures['median_ms']:.4g} ms",
+            f"p99 {figures['p99_ms']:.4g} ms",
+            f"{figures['samples_per_second']:,.0f} samples/s",
+            f"({figures['runs']} runs)",
+        )
+        for label, figures in (("GPU only", timed["gpu_only"]), ("Host to host", timed["host_to_host"]))
+        if figures
+    )
+
+
+def demo(result: Report) -> None:
+    print(f"Built the reversi network in {result['build_seconds']:.2f} s")
+    errors = ", ".join(f"{name} {error:.1e}" for name, error in result["relative_errors"].items())
+    verdict = "Matches" if result["matches"] else "DOES NOT MATCH"
+    print(f"{verdict} the reference: relative error {errors} (limit {result['tolerance']:.0e})")
+    timing(result)
+
+
+def _why_no_kernels(engine: Report) -> str:
+    if engine["target"]:
+        return "an open size is built when it comes; give --shape to build one now"
+    return "this is the CPU path; give --target, such as sm_90, to build for a GPU"
+
+
+def _table(rows: Iterable[Sequence[str]]) -> None:
+    lines = list(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def _shape(shape: Sequence[int | None]) -> str:
+    from convolt.base.arrays import format_shape
+
+    return format_shape(tuple(shape))
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 2**20:,.1f} MiB" if count >= 2**20 else f"{count / 2**10:.1f} KiB"

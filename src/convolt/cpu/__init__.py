@@ -1,0 +1,1 @@
+"""The CPU path: the source model on ONNX Runtime."""

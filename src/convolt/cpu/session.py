@@ -1,0 +1,86 @@
+"""Runs a model on ONNX Runtime, also at a batch or size that its file does not declare."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from convolt.base.arrays import Array
+from convolt.base.errors import Error
+from convolt.graph.from_onnx import declared_inputs
+
+_NEWEST_IR_VERSION = 10  # that every supported ONNX Runtime reads; later ones only add dtypes that convolt lacks
+_FATAL_ONLY = 4
+
+
+class Session:
+    """Inputs and outputs go in the model's order. The caller has checked that the model works at their shapes."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._inputs = declared_inputs(model)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY  # its failures come back as exceptions
+        with _as_error("load"):
+            opened = _with_open_shapes(model, {declared.name for declared in self._inputs})
+            self._session = onnxruntime.InferenceSession(opened.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        feed = {
+            declared.name: np.asarray(array, declared.dtype, order="C")
+            for declared, array in zip(self._inputs, arrays, strict=True)
+        }
+        with _as_error("run"):
+            return list(self._session.run(None, feed))
+
+    def run_samples(self, arrays: Sequence[Array], inputs: Sequence[bool], outputs: Sequence[bool]) -> list[Array]:
+        """Run independent samples. `inputs` and `outputs` say which are batched.
+
+        A file with a fixed batch may have that number baked into its nodes, so it gets groups of just that many.
+        """
+        lead = inputs.index(True)
+        shape, batch = self._inputs[lead].shape, len(arrays[lead])
+        group = (shape[0] if shape else None) or batch
+        if group == batch:
+            return self.run(arrays)
+        results = []
+        for start in range(0, batch, group):
+            samples = np.arange(start, start + group).clip(max=batch - 1)  # the last sample fills the last group
+            results.append(self.run([x[samples] if batched else x for x, batched in zip(arrays, inputs, strict=True)]))
+        return [
+            np.concatenate(parts)[: len(parts[0]) // group * batch] if batched else parts[0]
+            for parts, batched in zip(zip(*results, strict=True), outputs, strict=True)
+        ]
+
+
+def _with_open_shapes(model: onnx.ModelProto, inputs: set[str]) -> onnx.ModelProto:
+    """ONNX Runtime refuses other sizes than the declared ones, and folds those into the graph."""
+    opened = onnx.ModelProto()
+    opened.CopyFrom(model)
+    opened.ir_version = min(model.ir_version, _NEWEST_IR_VERSION)
+    for value in opened.graph.input:
+        if value.name in inputs:
+            for size in value.type.tensor_type.shape.dim:
+                size.Clear()
+    _forget_shapes(opened.graph)
+    return opened
+
+
+def _forget_shapes(graph: onnx.GraphProto) -> None:
+    graph.ClearField("value_info")
+    for value in graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _forget_shapes(attribute.g)
+
+
+@contextmanager
+def _as_error(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # its exceptions have no common base of their own
+        raise Error(f"ONNX Runtime, which stands in for the GPU, cannot {action} the model: {error}") from error

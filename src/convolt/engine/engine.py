@@ -1,0 +1,192 @@
+"""A compiled network."""
+
+import os
+from collections.abc import Hashable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convolt.base.arrays import Array, format_shape
+from convolt.base.errors import Error
+from convolt.engine import host, interop
+from convolt.engine.binding import Run
+from convolt.engine.network import Network
+from convolt.engine.on_cpu import OnCpu
+from convolt.engine.on_gpu import OnGpu
+from convolt.engine.saving import save_network
+from convolt.engine.signature import Shapes, Tensor
+from convolt.runtime import GpuArray, StreamLike
+
+_CALLS_REMEMBERED = 4096
+
+
+class _Match(NamedTuple):
+    """What follows from the shapes and dtypes of a call's arrays."""
+
+    shapes: Shapes
+    batch: int
+    narrowed: tuple[int, ...]  # the inputs whose integers may not fit
+
+
+class Engine:
+    """Made by `convolt.compile` or `convolt.load`. Any number of threads may call it."""
+
+    __module__ = "convolt"
+
+    def __init__(self, network: Network, backend: OnCpu | OnGpu) -> None:
+        self._network, self._backend, self._signature = network, backend, network.signature
+        self._matches: dict[Hashable, _Match] = {}
+        self._closed = False
+        backend.prepare()
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """Each has `name`, `shape`, `dtype`, `layout` and `batched`."""
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self._signature.outputs
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu" or "cuda:N"."""
+        return self._backend.device
+
+    @property
+    def tier(self) -> str | None:
+        """The tier of its kernels, or None if it has been built only for the CPU."""
+        return self._network.target.tier if self._network.target else None
+
+    def __call__(self, *inputs: Any, **by_keyword: Any) -> Any:
+        """Run on inputs given by position or in one dict. Gives an array, or a tuple for several outputs."""
+        if by_keyword:
+            raise Error(f"give inputs by position or in one dict, as in engine({{{next(iter(by_keyword))!r}: x}})")
+        # The usual call, with NumPy arrays like those of an earlier one, needs no checks.
+        key = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs])
+        match = self._matches.get(key)
+        results = self._run_host(inputs, match) if match else self._run_any(self._signature.in_order(inputs))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def bind(self, *inputs: Any) -> Run:
+        """Fix a run's buffers. The inputs lie on the engine's device, just as `inputs` says, and are not copied."""
+        given = self._signature.in_order(inputs)
+        if interop.are_on_gpu(given, self.inputs):
+            return self._bind_gpu(given)
+        if isinstance(self._backend, OnGpu):
+            raise Error(f"bind takes arrays that are on {self.device}; for arrays on the host, call the engine")
+        return self._bind_cpu(given)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the engine as one file. If that is interrupted, an older file stays whole."""
+        self._require_open()
+        save_network(self._network, Path(path))
+
+    def close(self) -> None:
+        """Wait for the runs in flight and free the GPU's memory. Outputs that were handed out stay valid."""
+        self._closed = True
+        self._backend.close()
+
+    def __enter__(self) -> "Engine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise Error("an engine cannot be pickled or copied; save it, and load it where it is needed")
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{x.name}: {format_shape(x.shape)} {x.dtype}" for x in side)
+            for side in (self.inputs, self.outputs)
+        )
+        return f"<convolt.Engine ({inputs}) -> ({outputs}) on {self.device}>"
+
+    def _run_any(self, given: Sequence[Any]) -> Sequence[Any]:
+        if not interop.are_on_gpu(given, self.inputs):
+            arrays = self._on_host(given)
+            return interop.like_inputs(self._run_host(arrays, self._match(arrays)), given)
+        backend = self._gpu_backend()
+        stream = interop.callers_stream(given, backend.gpu)
+        borrowed, match = self._on_gpu(given, backend, stream)
+        results = backend.enqueue(borrowed, match.shapes, match.batch, stream)
+        if not all(isinstance(x, GpuArray) or interop.is_torch(x) for x in given):
+            backend.hold_until_read(borrowed, stream)
+        return interop.like_inputs(results, given)
+
+    def _run_host(self, arrays: Sequence[Array], match: _Match) -> list[Array]:
+        self._require_open()
+        for index in match.narrowed:
+            host.require_in_range(arrays[index], self.inputs[index])
+        runner = self._backend.runner(match.shapes)
+        if 0 < match.batch <= runner.max_batch:
+            return runner.run_host(arrays)
+        return host.run_in_passes(runner, arrays, match.batch)
+
+    def _bind_gpu(self, given: Sequence[Any]) -> Run:
+        backend = self._gpu_backend()
+        usual_stream = partial(interop.callers_stream, given, backend.gpu)
+        borrowed, match = self._on_gpu(given, backend, usual_stream())
+        self._require_bindable(given, match)
+        bound = backend.runner(match.shapes).bind(borrowed)
+        return Run(bound, interop.like_inputs(bound.outputs, given), usual_stream)
+
+    def _bind_cpu(self, given: Sequence[Any]) -> Run:
+        self._require_open()
+        arrays = self._on_host(given)
+        match = self._match(arrays)
+        self._require_bindable(given, match)
+        outputs = host.empty_outputs(self._backend.runner(match.shapes), match.batch)
+
+        def run(_: StreamLike) -> None:
+            for output, result in zip(outputs, self._run_host(arrays, match), strict=True):
+                output[...] = result
+
+        return Run(run, interop.like_inputs(outputs, given))
+
+    def _require_bindable(self, given: Sequence[Any], match: _Match) -> None:
+        if not 0 < match.batch <= self._signature.max_batch:
+            raise Error(
+                f"bind runs one pass, of a batch from 1 to {self._signature.max_batch}, but got {match.batch}; "
+                "compile with a larger max_batch, or call the engine"
+            )
+        for tensor, array in zip(self.inputs, given, strict=True):
+            dtype = str(getattr(array, "dtype", "")).removeprefix("torch.")
+            if dtype == "bfloat16":  # converting it would cut the run off from the caller's memory
+                raise Error(f"bind makes no copies, so input {tensor.name!r} must be {tensor.dtype}, not {dtype}")
+
+    def _on_host(self, given: Sequence[Any]) -> list[Array]:
+        return [interop.as_numpy(array, tensor) for array, tensor in zip(given, self.inputs, strict=True)]
+
+    def _on_gpu(self, given: Sequence[Any], backend: OnGpu, stream: StreamLike) -> tuple[list[GpuArray], _Match]:
+        arrays = [interop.borrow(x, tensor, backend.gpu, stream) for x, tensor in zip(given, self.inputs, strict=True)]
+        match = self._match(arrays)
+        for index in match.narrowed:  # its values cannot be checked without waiting for the GPU
+            name, wanted = self.inputs[index].name, self.inputs[index].dtype
+            raise Error(f"input {name!r} must be {wanted}, but is {arrays[index].dtype}, which may not fit; cast it")
+        return arrays, match
+
+    def _match(self, arrays: Sequence[Array] | Sequence[GpuArray]) -> _Match:
+        key = tuple([(x.shape, x.dtype) for x in arrays])
+        match = self._matches.get(key)
+        if match is None:
+            dtypes = [x.dtype if isinstance(x, GpuArray) else x.dtype.name for x in arrays]
+            shapes, batch = self._signature.match(tuple(x.shape for x in arrays), dtypes)
+            narrowed = tuple(i for i, tensor in enumerate(self.inputs) if host.narrows(dtypes[i], tensor))
+            if len(self._matches) >= _CALLS_REMEMBERED:
+                self._matches.clear()
+            match = self._matches[key] = _Match(shapes, batch, narrowed)
+        return match
+
+    def _gpu_backend(self) -> OnGpu:
+        self._require_open()
+        if not isinstance(self._backend, OnGpu):
+            raise Error("the inputs are on a GPU, but the engine is on the CPU; move them, or use device='cuda'")
+        return self._backend
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise Error("the engine is closed; compile or load it again")

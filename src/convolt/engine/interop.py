@@ -1,0 +1,68 @@
+"""Other libraries' arrays, coming in and going out. PyTorch is never imported: a tensor's owner has done that."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convolt.base.arrays import Array
+from convolt.base.errors import Error
+from convolt.engine.options import quoted
+from convolt.engine.signature import Tensor
+from convolt.runtime import Device, GpuArray, StreamLike, gpu_of, import_array
+
+
+def is_torch(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def are_on_gpu(arrays: Sequence[Any], tensors: Sequence[Tensor]) -> bool:
+    on_gpu = [array.is_cuda if is_torch(array) else gpu_of(array) is not None for array in arrays]
+    if any(on_gpu) and not all(on_gpu):
+        on_host = [tensor.name for tensor, there in zip(tensors, on_gpu, strict=True) if not there]
+        raise Error(f"input {quoted(on_host)} is on the host, but the others are on the GPU; move them to one place")
+    return on_gpu[0]
+
+
+def as_numpy(array: Any, tensor: Tensor) -> Array:
+    if not (hasattr(array, "__array__") or isinstance(array, int | float)):
+        raise Error(f"input {tensor.name!r} must be an array, but is a {type(array).__name__}")
+    try:
+        return np.asarray(_plain(array).numpy() if is_torch(array) else array)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"input {tensor.name!r} cannot be read as an array: {error}") from error
+
+
+def callers_stream(arrays: Sequence[Any], gpu: Device) -> StreamLike:
+    """PyTorch's current stream, else the one that the first array names, else None for the default stream."""
+    if any(map(is_torch, arrays)):
+        return sys.modules["torch"].cuda.current_stream(gpu.ordinal)
+    if isinstance(arrays[0], GpuArray):
+        return None
+    return getattr(arrays[0], "__cuda_array_interface__", {}).get("stream")
+
+
+def borrow(array: Any, tensor: Tensor, gpu: Device, stream: StreamLike) -> GpuArray:
+    if is_torch(array) and array.get_device() == gpu.ordinal:  # quicker than DLPack, and the stream is its own
+        array = _plain(array)
+        dtype = str(array.dtype).removeprefix("torch.")
+        return GpuArray(gpu, array.data_ptr(), tuple(array.shape), dtype, array.stride(), array)
+    try:
+        return import_array(array, gpu, stream)
+    except Error as error:
+        raise Error(f"input {tensor.name!r}: {error}") from None
+
+
+def like_inputs(results: Sequence[Array] | Sequence[GpuArray], inputs: Sequence[Any]) -> Sequence[Any]:
+    """A torch tensor in gives torch tensors out."""
+    if not any(map(is_torch, inputs)):
+        return results
+    torch = sys.modules["torch"]
+    return [torch.from_dlpack(x) if isinstance(x, GpuArray) else torch.from_numpy(x) for x in results]
+
+
+def _plain(tensor: Any) -> Any:
+    """With no gradient, and in a dtype that NumPy and the kernels have."""
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    return tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor

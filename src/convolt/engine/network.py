@@ -1,0 +1,80 @@
+"""A model with its build options, and the programs built from them: what an engine file holds."""
+
+from typing import TYPE_CHECKING
+
+from convolt.base.target import Target
+from convolt.engine.options import Options
+from convolt.engine.recent import Recent
+from convolt.engine.signature import Shapes, Signature
+from convolt.engine.source import Source
+from convolt.plan.plan import Program
+
+if TYPE_CHECKING:
+    from convolt.graph.graph import Graph
+
+SIZES_KEPT = 8
+_LADDER_STEP = 8
+
+
+class Network:
+    """Running a saved program imports neither ONNX nor the compiler."""
+
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        target: Target | None,
+        signature: Signature | None = None,
+        program: Program | None = None,
+    ) -> None:
+        """With no `target` it is only for the CPU. A `signature` comes with the `program` that was built to it."""
+        self.source, self.options, self.target = source, options, target
+        self._usual_graph: Graph | None = None
+        if signature is None:
+            from convolt.engine.importing import describe
+
+            signature, self._usual_graph = describe(source.model, options)
+        self.signature = signature
+        self._programs = Recent(SIZES_KEPT, [(_input_shapes(program), program)] if program else [])
+
+    def graph(self, shapes: Shapes) -> "Graph":
+        from convolt.engine.importing import graph_at
+
+        graph = None
+        if shapes == self.signature.usual_shapes:
+            graph, self._usual_graph = self._usual_graph, None  # it holds a copy of every weight
+        return graph or graph_at(self.source.model, self.signature.inputs, shapes)
+
+    def program(self, shapes: Shapes) -> Program:
+        return self._programs.get(shapes, self._build)
+
+    def main_program(self) -> Program | None:
+        """The one for the usual shapes, else for the newest size, if any has come."""
+        if self.target and self.signature.usual_shapes:
+            return self.program(self.signature.usual_shapes)
+        return next(reversed(self._programs.values()), None)
+
+    def _build(self, shapes: Shapes) -> Program:
+        from convolt.compiler.program import Storage, build_program
+
+        assert self.target
+        graph = self.graph(shapes)
+        inputs, outputs = (
+            {tensor.name: Storage(tensor.dtype, tensor.layout) for tensor in side}
+            for side in (self.signature.inputs, self.signature.outputs)
+        )
+        batches = ladder(graph.batch) if self.options.max_batch else None
+        program = build_program(graph, self.target, self.options.precision, inputs, outputs, batches)
+        for other in self._programs.values():  # sizes share most of their packed weights
+            program.weights |= {name: other.weights[name] for name in program.weights.keys() & other.weights.keys()}
+        return program
+
+
+def ladder(max_batch: int) -> list[int]:
+    """The batches to make plans for. The best tiles for a batch serve well enough down to the next."""
+    powers = (_LADDER_STEP**step for step in range(max_batch.bit_length()))
+    return [*(batch for batch in powers if 2 * batch <= max_batch), max_batch]
+
+
+def _input_shapes(program: Program) -> Shapes:
+    return tuple(port.shape for port in program.plans[-1].inputs)

@@ -1,0 +1,156 @@
+"""The ways to get an engine: from a model, or from an engine file."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from convolt.base.errors import Error
+from convolt.engine.devices import choose_target, find_gpu
+from convolt.engine.engine import Engine
+from convolt.engine.files import writing
+from convolt.engine.network import Network
+from convolt.engine.on_cpu import OnCpu
+from convolt.engine.on_gpu import OnGpu
+from convolt.engine.options import Input, Options, as_input, inputs_by_name
+from convolt.engine.saving import load_network, load_source
+from convolt.engine.source import Source
+from convolt.plan.engine_file import is_engine_file
+from convolt.readers import Examples, read_model
+from convolt.runtime import Device
+
+PathLike = str | os.PathLike[str]
+
+
+def compile(
+    model: Any,
+    inputs: Any = None,
+    *,
+    weights: PathLike | None = None,
+    random_weights: bool = False,
+    max_batch: int | None = None,
+    precision: str = "fp16",
+    output_dtype: Any = None,
+    output_layout: str | None = None,
+    device: str = "auto",
+    target: str | None = None,
+    tier: str | None = None,
+) -> Engine:
+    """Compile a network.
+
+    Args:
+        model: A path (.onnx, .prototxt, .cfg), an `onnx.ModelProto` or a `torch.nn.Module`.
+        inputs: A shape, an example array, a `convolt.Input`, or a dict of them by name. Default: the model's own.
+        weights: Default: the .caffemodel or .weights file of the same stem.
+        random_weights: Seed the weights of a .prototxt or .cfg, for timing.
+        max_batch: Any batch up to this runs in one pass. Default: the example's or the model's batch, else 1.
+        precision: "fp16" or "fp32".
+        output_dtype: Of the float outputs. Default: the model's own.
+        output_layout: "contiguous" (the default) or "channels_last".
+        device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the CPU only where there is no GPU.
+        target: The GPU to build for, such as "sm_90". It need not be present.
+        tier: The tier of kernels to use. Default: the target's best.
+    """
+    layout = "contiguous" if output_layout is None else output_layout
+    options = Options({}, max_batch, precision, output_dtype, layout, target, tier)  # type: ignore[arg-type]
+    gpu = find_gpu(device)
+    if isinstance(model, str | os.PathLike) and is_engine_file(model):
+        raise Error(f"{model} is an engine already; open it with convolt.load")
+    source = _read(model, weights, random_weights, _examples(model, inputs))
+    with _naming(model):
+        return _build(source, replace(options, inputs=inputs_by_name(inputs, _input_names(source))), gpu, device)
+
+
+def load(path: PathLike, device: str = "auto") -> Engine:
+    """Open a saved engine. It is built again from its source if its kernels do not suit the GPU."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"load takes the path of an engine file, not a {type(path).__name__}")
+    gpu = find_gpu(device)
+    return _start(load_network(Path(path), gpu), gpu, device)
+
+
+def open_file(
+    path: Path,
+    inputs: Mapping[str | None, Mapping[str, Any]],
+    options: Mapping[str, Any],
+    device: str,
+    weights: Path | None,
+    random_weights: bool,
+) -> Engine:
+    """A model or an engine. Fields of `Input` and `Options` that are given replace an engine's own.
+
+    The key None in `inputs` is the model's only input.
+    """
+    if is_engine_file(path) and not (inputs or options or weights or random_weights):
+        return load(path, device)
+    gpu = find_gpu(device)
+    source, old = _read_file(path, weights, random_weights)
+    new = replace(old, **options)
+    with _naming(path):
+        for key, fields in inputs.items():
+            (name,) = inputs_by_name(Input() if key is None else {key: Input()}, _input_names(source))
+            changed = Input(**{**asdict(new.inputs.get(name, Input())), **fields})
+            new = replace(new, inputs={**new.inputs, name: changed})
+        return _build(source, new, gpu, device)
+
+
+def export_file(path: Path, destination: Path, weights: Path | None, random_weights: bool) -> None:
+    content = _read_file(path, weights, random_weights)[0].serialised()
+    with writing(destination) as file:
+        file.write(content)
+
+
+def _read_file(path: Path, weights: Path | None, random_weights: bool) -> tuple[Source, Options]:
+    if not is_engine_file(path):
+        return _read(path, weights, random_weights, None), Options()
+    if weights or random_weights:
+        raise Error(f"{path} is an engine, and has its weights inside; give other weights with the model's own file")
+    return load_source(path)
+
+
+def _read(model: Any, weights: PathLike | None, random_weights: bool, examples: Examples | None) -> Source:
+    proto = read_model(model, weights=weights, random_weights=random_weights, examples=examples)
+    return Source(deepcopy(proto) if proto is model else proto)  # the caller may go on to change theirs
+
+
+def _examples(model: Any, inputs: Any) -> Examples | None:
+    """For a module, which does not know its own inputs. Only indices and masks are exported as other than floats."""
+    if inputs is None or "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+        return None
+    examples = {}
+    for name, given in (inputs if isinstance(inputs, Mapping) else {"input": inputs}).items():
+        shape, dtype = as_input(given).shape, str(getattr(given, "dtype", "")).removeprefix("torch.")
+        if shape is None:
+            raise Error(f"a PyTorch module does not know the shape of input {name!r}; give one, as in (1, 3, 224, 224)")
+        examples[name] = shape, dtype if dtype in ("int32", "int64", "bool") else "float32"
+    return examples
+
+
+def _input_names(source: Source) -> Sequence[str]:
+    from convolt.graph.from_onnx import declared_inputs
+
+    return [declared.name for declared in declared_inputs(source.model)]
+
+
+def _build(source: Source, options: Options, gpu: Device | None, device: str) -> Engine:
+    network = Network(source, options, choose_target(options, gpu))
+    network.main_program()
+    return _start(network, gpu, device)
+
+
+def _start(network: Network, gpu: Device | None, device: str) -> Engine:
+    return Engine(network, OnGpu(network, gpu) if gpu else OnCpu(network, was_asked_for=device != "auto"))
+
+
+@contextmanager
+def _naming(model: Any) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if isinstance(model, str | os.PathLike):
+            error.args = (f"{model}: {error}",)
+        raise

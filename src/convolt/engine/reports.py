@@ -1,0 +1,44 @@
+"""An engine as plain data, for people and for JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from convolt.engine.engine import Engine
+from convolt.plan.plan import Plan
+
+
+def describe_device(engine: Engine) -> dict[str, Any]:
+    return {"device": engine.device, "device_name": engine._backend.device_name}
+
+
+def describe_engine(engine: Engine) -> dict[str, Any]:
+    """Where several sizes are built, the kernels and memory are those of the newest."""
+    network = engine._network
+    program = network.main_program()
+    return {
+        **describe_device(engine),
+        "target": network.target.name if network.target else None,
+        "tier": engine.tier,
+        "precision": network.options.precision,
+        "max_batch": network.signature.max_batch,
+        "why_batch_is_fixed": network.signature.why_batch_is_fixed,
+        "inputs": list(map(asdict, engine.inputs)),
+        "outputs": list(map(asdict, engine.outputs)),
+        "memory_bytes": program
+        and {
+            "weights": sum(weight.data.nbytes for weight in program.weights.values()),
+            "activations": max(plan.arena_bytes for plan in program.plans),
+            "inputs_and_outputs": _port_bytes(program.plans[-1]),
+        },
+        "kernels": len(program.kernels) if program else 0,
+        "plans": list(map(_describe_plan, program.plans)) if program else [],
+    }
+
+
+def _port_bytes(plan: Plan) -> int:
+    return sum(buffer.size for buffer in plan.buffers.values() if buffer.kind in ("input", "output"))
+
+
+def _describe_plan(plan: Plan) -> dict[str, Any]:
+    launches = [{"kernel": each.kernel, "summary": each.summary, "layers": each.layers} for each in plan.launches]
+    return {"max_batch": plan.max_batch, "input_shapes": [port.shape for port in plan.inputs], "launches": launches}

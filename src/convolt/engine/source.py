@@ -1,0 +1,35 @@
+"""The ONNX model that an engine is built from."""
+
+from typing import TYPE_CHECKING
+
+from convolt.base.errors import Error
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class Source:
+    """Parsed or serialised only when that form is asked for: either takes longer than loading an engine does."""
+
+    def __init__(self, content: "onnx.ModelProto | bytes") -> None:
+        self._content = content
+
+    @property
+    def model(self) -> "onnx.ModelProto":
+        import onnx
+
+        content = self._content
+        if isinstance(content, bytes):
+            content = self._content = onnx.ModelProto.FromString(content)
+        return content
+
+    def serialised(self) -> bytes:
+        content = self._content
+        if isinstance(content, bytes):
+            return content
+        from google.protobuf.message import EncodeError
+
+        try:
+            return content.SerializeToString()
+        except (EncodeError, ValueError) as error:
+            raise Error("the model cannot be written, because ONNX holds at most 2 GB in one file") from error

@@ -1,0 +1,1 @@
+"""Image and array files as a network's inputs, and its outputs as classes."""

@@ -1,0 +1,74 @@
+"""An image file as one sample of a network's input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from convolt.base.arrays import Array, format_shape
+from convolt.base.errors import Error
+from convolt.engine.signature import Tensor
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """A float input gets (pixel / 255 - mean) / std. An integer input gets the pixels as they are."""
+
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    bgr: bool = False
+
+
+def load_image(path: Path, tensor: Tensor, pixels: Pixels) -> Array:
+    """A batch of one, upright, and stretched to the input's size where that is fixed."""
+    channels_last = _has_channels_last(tensor)
+    height, width, channels = tensor.shape[1:] if channels_last else (*tensor.shape[2:], tensor.shape[1])
+    image = _open(path, _MODES[channels or 3])
+    image = image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR)
+    batch = np.asarray(image).reshape(1, image.height, image.width, -1)
+    if pixels.bgr:
+        batch = np.concatenate([batch[..., :3][..., ::-1], batch[..., 3:]], axis=-1)
+    if np.dtype(tensor.dtype).kind == "f":
+        batch = _normalised(batch, pixels.mean, pixels.std)
+    elif pixels.mean or pixels.std:
+        raise Error(f"input {tensor.name!r} is {tensor.dtype} and takes pixels as they are; leave out --mean and --std")
+    return batch if channels_last else batch.transpose(0, 3, 1, 2)
+
+
+def _has_channels_last(tensor: Tensor) -> bool:
+    if len(tensor.shape) == 4:
+        if tensor.shape[1] in _MODES:
+            return False
+        if tensor.shape[3] in _MODES:
+            return True
+        if tensor.shape[1] is None:
+            return False
+    raise Error(
+        f"input {tensor.name!r} is {format_shape(tensor.shape)}, which is not a batch of images "
+        "with 1, 3 or 4 channels; give it a .npy file"
+    )
+
+
+def _open(path: Path, mode: str) -> Image.Image:
+    try:
+        with Image.open(path) as file:
+            image = ImageOps.exif_transpose(file)
+            if image.mode.startswith("I;16"):  # Pillow would clip it at 255
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return image.convert(mode)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise Error(f"cannot read {path} as an image: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _normalised(pixels: Array, mean: Sequence[float], std: Sequence[float]) -> Array:
+    channels = pixels.shape[-1]
+    for name, values in ("mean", mean), ("std", std):
+        if len(values) not in (0, 1, channels):
+            raise Error(f"--{name} has {len(values)} values, but the image has {channels} channel(s)")
+    if 0 in std:
+        raise Error("--std divides the pixels, so it cannot be 0")
+    return np.asarray((pixels / 255 - np.asarray(mean or 0)) / np.asarray(std or 1), np.float32)

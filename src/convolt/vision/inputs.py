@@ -1,0 +1,64 @@
+"""Array and image files as an engine's inputs."""
+
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from convolt.base.arrays import Array, format_shape
+from convolt.base.errors import Error
+from convolt.engine.options import quoted
+from convolt.engine.signature import Tensor
+from convolt.vision.images import Pixels, load_image
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+def read_inputs(files: Sequence[str], tensors: Sequence[Tensor], pixels: Pixels) -> dict[str, Array]:
+    """Files go to the inputs in order, or by name as NAME=FILE. Several for one input make a batch."""
+    by_name = {tensor.name: tensor for tensor in tensors}
+    assigned = [_assign(text, position, list(by_name)) for position, text in enumerate(files)]
+    if pixels != Pixels() and all(path.suffix.lower() in _ARRAY_SUFFIXES for _, path in assigned):
+        raise Error("--mean, --std and --bgr apply only to images; arrays go in as they are")
+    parts: dict[str, list[Array]] = defaultdict(list)
+    for name, path in assigned:
+        if path.suffix.lower() in _ARRAY_SUFFIXES:
+            for key, array in _read_arrays(path, name, list(by_name)).items():
+                parts[key].append(array)
+        else:
+            parts[name].append(load_image(path, by_name[name], pixels))
+    return {name: _joined(name, arrays) for name, arrays in parts.items()}
+
+
+def _assign(text: str, position: int, names: Sequence[str]) -> tuple[str, Path]:
+    name, equals, file = text.partition("=")
+    if equals and name in names:
+        return name, Path(file)
+    if equals and Path(file).exists() and not Path(text).exists():
+        raise Error(f"there is no input {name!r}; the model takes {quoted(names)}")
+    return names[position % len(names)], Path(text)
+
+
+def _read_arrays(path: Path, name: str, names: Sequence[str]) -> dict[str, Array]:
+    """A lone array goes to the input `name` unless it is named for another."""
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            arrays = {name: content} if isinstance(content, np.ndarray) else dict(content)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"cannot read {path} as NumPy arrays: {getattr(error, 'strerror', None) or error}") from error
+    if len(arrays) == 1 and arrays.keys().isdisjoint(names):
+        return {name: arrays.popitem()[1]}
+    return arrays
+
+
+def _joined(name: str, arrays: Sequence[Array]) -> Array:
+    if len(arrays) == 1:
+        return arrays[0]
+    if len({(array.shape[1:], array.dtype) for array in arrays}) > 1 or any(array.ndim == 0 for array in arrays):
+        found = ", ".join(dict.fromkeys(f"{format_shape(array.shape)} {array.dtype}" for array in arrays))
+        raise Error(f"the files for input {name!r} make no batch ({found}); run them one at a time, or give --shape")
+    return np.concatenate(arrays)

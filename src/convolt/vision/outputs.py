@@ -1,0 +1,70 @@
+"""A run's outputs as a summary, or as a file."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convolt.base.arrays import Array
+from convolt.base.errors import Error
+from convolt.engine.engine import Engine
+from convolt.engine.files import writing
+from convolt.engine.reports import describe_device
+
+Results = Array | tuple[Array, ...]
+
+
+def read_names(path: Path) -> list[str]:
+    """One class a line."""
+    try:
+        return [line.strip() for line in path.read_text("utf-8-sig").rstrip().splitlines()]
+    except (OSError, UnicodeDecodeError) as error:
+        raise Error(f"cannot read the class names in {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def save_outputs(engine: Engine, results: Results, path: Path) -> None:
+    """As `numpy.savez` does, but for any names."""
+    with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in _by_name(engine, results).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def summarise(engine: Engine, results: Results, top: int, names: Sequence[str]) -> dict[str, Any]:
+    """Figures for each output, and the `top` classes of those that hold a row of scores for each sample."""
+    arrays = _by_name(engine, results)
+    class_counts = [array[0].size for array in arrays.values() if _holds_scores(array)]
+    if names and len(names) not in class_counts:
+        found = f"the outputs score {' and '.join(map(str, class_counts))}" if class_counts else "no output scores any"
+        raise Error(f"there are {len(names)} class names, but {found}")
+    outputs = [{"name": name, **_figures(x), "top": _top_classes(x, top, names)} for name, x in arrays.items()]
+    return {**describe_device(engine), "outputs": outputs}
+
+
+def _by_name(engine: Engine, results: Results) -> dict[str, Array]:
+    arrays = results if isinstance(results, tuple) else (results,)
+    return {tensor.name: array for tensor, array in zip(engine.outputs, arrays, strict=True)}
+
+
+def _figures(array: Array) -> dict[str, Any]:
+    finite = array[np.isfinite(array)].astype(np.float64)
+    figures = {name: float(getattr(finite, name)()) if finite.size else None for name in ("min", "mean", "max")}
+    return {"shape": array.shape, "dtype": array.dtype.name, **figures, "not_finite": array.size - finite.size}
+
+
+def _holds_scores(array: Array) -> bool:
+    one_long_axis = sum(size > 1 for size in array.shape[1:]) == 1
+    return array.dtype.kind == "f" and array.size > 0 and one_long_axis
+
+
+def _top_classes(array: Array, count: int, names: Sequence[str]) -> list[list[dict[str, Any]]] | None:
+    if not _holds_scores(array) or not np.isfinite(array).all():
+        return None
+    rows = array.reshape(len(array), -1)
+    is_named = len(names) == rows.shape[1]
+    return [
+        [{"index": i, "name": names[i] if is_named else None, "score": float(row[i])} for i in best.tolist()]
+        for row, best in zip(rows, np.argsort(-rows, kind="stable")[:, :count], strict=True)
+    ]
