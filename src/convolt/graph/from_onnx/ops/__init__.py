@@ -1,0 +1,15 @@
+"""An importer for each ONNX op, one module a family. Importing a module adds its ops to `IMPORTERS`."""
+
+from convolt.graph.from_onnx.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    indexing,
+    linear,
+    norms,
+    reductions,
+    resampling,
+    sequences,
+    shapes,
+    slicing,
+    windows,
+)

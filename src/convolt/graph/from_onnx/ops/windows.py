@@ -1,0 +1,161 @@
+"""Convolution and pooling. One-dimensional ones run as images of one row."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from convolt.base.arrays import Shape, ceil_div, format_shape
+from convolt.base.errors import Error
+from convolt.graph.from_onnx.layer import Layer, imports
+from convolt.graph.from_onnx.ops.common import per_channel
+from convolt.graph.node import Node
+from convolt.graph.ops.conv import Conv
+from convolt.graph.ops.conv_transpose import ConvTranspose
+from convolt.graph.ops.elementwise import apply
+from convolt.graph.ops.pool import Pool
+from convolt.graph.ops.reduce import Reduce
+from convolt.graph.ops.views import reshape
+
+_POOLS: dict[str, Literal["max", "average", "lp"]] = {"MaxPool": "max", "AveragePool": "average", "LpPool": "lp"}
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How a window moves along one axis."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def padded_by(self, total: int, auto_pad: str) -> "_Axis":
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        return replace(self, before=before, after=total - before)
+
+
+def _read_axes(layer: Layer, window: Shape) -> tuple[list[_Axis], str]:
+    count = len(window)
+    if layer.x.rank != count + 2:
+        raise Error(f"a window of {format_shape(window)} does not fit an input of {format_shape(layer.x.shape)}")
+    auto_pad = layer.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    strides, dilations = layer.listed("strides") or [1] * count, layer.listed("dilations") or [1] * count
+    pads = layer.listed("pads") or [0] * 2 * count
+    if (len(strides), len(dilations), len(pads)) != (count, count, 2 * count):
+        raise Error(f"strides {strides}, dilations {dilations} and pads {pads} do not fit {count} axes")
+    if min(*window, *strides, *dilations) < 1 or min(pads) < 0:
+        raise Error(f"window {list(window)}, strides {strides}, dilations {dilations} or pads {pads} are out of range")
+    if auto_pad != "NOTSET":
+        pads = [0] * 2 * count
+    return [_Axis(*axis) for axis in zip(window, strides, dilations, pads[:count], pads[count:], strict=True)], auto_pad
+
+
+def _sliding_axes(layer: Layer, window: Shape) -> list[_Axis]:
+    axes, auto_pad = _read_axes(layer, window)
+    if not auto_pad.startswith("SAME"):
+        return axes
+    return [
+        axis.padded_by(max((ceil_div(size, axis.stride) - 1) * axis.stride + axis.reach - size, 0), auto_pad)
+        for axis, size in zip(axes, layer.x.shape[2:], strict=True)
+    ]
+
+
+def _transposed_axes(layer: Layer, window: Shape) -> list[_Axis]:
+    axes, auto_pad = _read_axes(layer, window)
+    sizes = layer.x.shape[2:]
+    extras = layer.listed("output_padding") or [0] * len(axes)
+    wanted = layer.listed("output_shape")[-len(axes) :]
+    if not wanted and auto_pad.startswith("SAME"):
+        wanted = [size * axis.stride for axis, size in zip(axes, sizes, strict=True)]
+    for index, (axis, size, extra) in enumerate(zip(axes, sizes, extras, strict=True)):
+        if wanted:
+            excess = (size - 1) * axis.stride + axis.reach + extra - wanted[index]
+            axis = axis.padded_by(max(excess, 0), auto_pad)
+            extra += max(-excess, 0)
+        axes[index] = replace(axis, after=axis.after - extra)
+    return axes
+
+
+def _geometry(axes: list[_Axis]) -> dict[str, Any]:
+    rows, columns = [_Axis(), *axes][-2:]
+    return {
+        "strides": (rows.stride, columns.stride),
+        "dilations": (rows.dilation, columns.dilation),
+        "pads_before": (rows.before, columns.before),
+        "pads_after": (rows.after, columns.after),
+    }
+
+
+def _as_image(x: Node) -> Node:
+    return x if x.rank == 4 else reshape(x, (*x.shape[:2], 1, x.shape[2]))
+
+
+def _like(image: Node, x: Node) -> Node:
+    return image if x.rank == 4 else reshape(image, (*image.shape[:2], image.shape[3]))
+
+
+@imports("Conv", "ConvTranspose")
+def _convolution(layer: Layer) -> Node:
+    x, filters = layer.x, layer.constant(1)
+    window, groups = filters.shape[2:], layer.setting("group", 1)
+    if len(window) not in (1, 2):
+        raise Error(f"only 1-D and 2-D convolutions are supported, not filters of {format_shape(filters.shape)}")
+    if tuple(layer.listed("kernel_shape", window)) != window:
+        raise Error(f"its kernel_shape is not that of its {format_shape(filters.shape)} filters")
+    if (x.dtype, filters.dtype) != ("float32", "float32") or groups < 1:
+        raise Error(f"it needs floats and a positive group, not {x.dtype}, {filters.dtype} and {groups}")
+    op: Conv | ConvTranspose
+    if layer.proto.op_type == "Conv":
+        op = Conv(**_geometry(_sliding_axes(layer, window)), groups=groups)
+    else:
+        op = ConvTranspose(**_geometry(_transposed_axes(layer, window)), groups=groups)
+    result = op(_as_image(x), _as_image(filters))
+    if layer.has(2):
+        result = apply("add", result, per_channel(layer.input(2), result))
+    return _like(result, x)
+
+
+@imports(*_POOLS)
+def _pool(layer: Layer) -> Node:
+    x, kind = layer.x, _POOLS[layer.proto.op_type]
+    keeps_size = layer.attributes.get("auto_pad", b"").startswith(b"SAME")
+    axes = _sliding_axes(layer, tuple(layer.required("kernel_shape")))
+    layer.ignore("storage_order")  # of the indices, which are not supported
+    settings = Pool(
+        kind,
+        (1, 1),
+        ceil_mode=layer.flag("ceil_mode") and not keeps_size,
+        count_pads=kind == "average" and layer.flag("count_include_pad"),
+        p=layer.setting("p", 2) if kind == "lp" else 2,
+    )
+    if kind != "lp" and [replace(axis, stride=1) for axis in axes] == [_Axis(size) for size in x.shape[2:]]:
+        return Reduce("max" if kind == "max" else "mean", tuple(range(2, x.rank)))(x)
+    return _pool_axes(x, settings, axes)
+
+
+def _pool_axes(x: Node, settings: Pool, axes: list[_Axis]) -> Node:
+    """Pooling is separable, so a volume is pooled as its planes, and then across them."""
+    if len(axes) <= 2:
+        window = (1, *(axis.taps for axis in axes))[-2:]
+        return _like(replace(settings, window=(window[0], window[1]), **_geometry(axes))(_as_image(x)), x)
+    batch, channels, depth = x.shape[:3]
+    planes = _pool_axes(reshape(x, (batch, channels * depth, *x.shape[3:])), settings, axes[1:])
+    stacked = reshape(planes, (batch, channels, depth, math.prod(planes.shape[2:])))
+    pooled = _pool_axes(stacked, settings, [axes[0], _Axis()])
+    return reshape(pooled, (*pooled.shape[:3], *planes.shape[2:]))
+
+
+@imports("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(layer: Layer) -> Node:
+    return Reduce("max" if layer.proto.op_type == "GlobalMaxPool" else "mean", tuple(range(2, layer.x.rank)))(layer.x)
+
+
+@imports("GlobalLpPool")
+def _global_lp_pool(layer: Layer) -> Node:
+    p = layer.setting("p", 2)
+    total = Reduce("sum", tuple(range(2, layer.x.rank)))(apply("power", apply("abs", layer.x), p))
+    return apply("power", total, 1 / p)

@@ -1,0 +1,158 @@
+"""One pass over a model's nodes, at given input shapes."""
+
+from collections import ChainMap
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
+
+import numpy as np
+import onnx
+
+from convolt.base.arrays import Shape
+from convolt.base.errors import Error
+from convolt.graph.from_onnx import ops  # noqa: F401  (fills `IMPORTERS`)
+from convolt.graph.from_onnx.constants import Constants
+from convolt.graph.from_onnx.declared import declared_inputs
+from convolt.graph.from_onnx.layer import IMPORTERS, BakedSizeError, Layer, Value, name_of
+from convolt.graph.from_onnx.support import STANDARD_DOMAINS, check_supported, needed_nodes
+from convolt.graph.from_onnx.tensors import branch_scope, graph_dtype, named_tensors
+from convolt.graph.graph import Graph
+from convolt.graph.node import Node, graph_input, literal, topological_order, weight
+
+_OLDEST_OPSET = 7
+Names = MutableMapping[str, Value]
+
+
+class LayerError(Error):
+    """Says which node failed, and keeps what is needed to work out why."""
+
+    def __init__(self, layer: Layer, cause: Exception) -> None:
+        reason = cause if isinstance(cause, Error) else f"its inputs or attributes are not valid ({cause})"
+        super().__init__(f"node {name_of(layer.proto)!r} ({layer.proto.op_type}): {reason}")
+        self.op_type = layer.proto.op_type
+        self.activations = [value for value in layer.values if isinstance(value, Node) and not value.is_constant]
+        self.size_is_baked = isinstance(cause, BakedSizeError)
+
+
+class Source:
+    """What all the imports of one model share."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        if model.functions:
+            from onnx.inliner import inline_local_functions
+
+            model = inline_local_functions(model)
+        self.graph = model.graph
+        self.inputs = declared_inputs(model)
+        self.opset = _opset(model)
+        self.nodes = needed_nodes(model.graph)
+        check_supported(self.nodes, [declared.name for declared in self.inputs])
+        self.weights = {name: weight(name, value) for name, value in named_tensors(model).items()}
+        self.in_constant_nodes = self.weights.keys() - {tensor.name for tensor in model.graph.initializer}
+
+
+class Walk:
+    def __init__(self, source: Source, exported_shapes: Mapping[str, Shape] | None = None) -> None:
+        """`exported_shapes` is the `shapes` of a walk at the sizes in the file, if this one is at others."""
+        self.shapes: dict[str, Shape] = {}
+        self._source = source
+        self._exported_shapes = exported_shapes or {}
+        self._constants = Constants(source.in_constant_nodes)
+
+    def run(self, shapes: Mapping[str, Shape], batched: Collection[str] = ()) -> Graph:
+        inputs = {
+            port.name: graph_input(port.name, tuple(shapes[port.name]), graph_dtype(port.dtype), port.name in batched)
+            for port in self._source.inputs
+        }
+        results = self._import_graph(self._source.graph, self._source.nodes, {**inputs}, scope="")
+        outputs = {}
+        for port, result in zip(self._source.graph.output, results, strict=True):
+            if not isinstance(result, Node):
+                raise Error(f"output {port.name!r} is a sequence; export the model with tensors only")
+            outputs[port.name] = result
+        batch = next((node.shape[0] for node in inputs.values() if node.batched), 1)
+        return Graph(inputs, outputs, batch, frozenset(self._constants.frozen_weights))
+
+    def _import_graph(
+        self, graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], names: Names, scope: str
+    ) -> list[Value]:
+        names.update({tensor.name: self._source.weights[scope + tensor.name] for tensor in graph.initializer})
+        for node in nodes:
+            if node.op_type == "Constant":
+                names[node.output[0]] = self._source.weights[scope + node.output[0]]
+            else:
+                names.update(zip(node.output, self._import_node(node, names, scope), strict=False))
+        return [_look_up(port.name, names, graph) for port in graph.output]
+
+    def _import_node(self, node: onnx.NodeProto, names: Names, scope: str) -> Sequence[Value]:
+        values = [_look_up(name, names, self._source.graph) if name else None for name in node.input]
+        key = scope + node.output[0]
+        if values and isinstance(values[0], Node):
+            self.shapes[key] = values[0].shape
+        try:
+            layer = Layer(node, values, self._source.opset, self._constants, self._exported_shapes.get(key))
+        except ValueError as error:
+            raise Error(f"node {name_of(node)!r} has a damaged attribute: {error}") from None
+        try:
+            results = self._import_branch(layer, names, scope) if node.op_type == "If" else _import_layer(layer)
+            if layer.attributes:
+                raise Error(f"opset {layer.opset} has no attribute {', '.join(map(repr, layer.attributes))}")
+        except LayerError:
+            raise
+        except (Error, ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise LayerError(layer, error) from error
+        _label(results, name_of(node))
+        return results
+
+    def _import_branch(self, layer: Layer, names: Names, scope: str) -> list[Value]:
+        taken, other = ("then_branch", "else_branch") if layer.read(0).item() else ("else_branch", "then_branch")
+        layer.ignore(other)
+        branch = layer.required(taken)
+        nodes = needed_nodes(branch)
+        outer = {name: names.get(name) for node in nodes for name in node.input}
+        check_supported(nodes, [name for name, x in outer.items() if isinstance(x, Node) and not x.is_constant])
+        return self._import_graph(branch, nodes, ChainMap({}, names), branch_scope(scope, layer.proto, taken))
+
+
+def _import_layer(layer: Layer) -> list[Value]:
+    result = IMPORTERS.get(layer.proto.op_type, _fold)(layer)
+    results: list[Value] = [*result] if isinstance(result, list) else [result]
+    return [literal(np.empty(x.shape, x.dtype)) if isinstance(x, Node) and not x.size else x for x in results]
+
+
+def _fold(layer: Layer) -> list[Node]:
+    """An op with no importer of its own, all of whose inputs are constant."""
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {name: layer.read(index) for index, name in enumerate(layer.proto.input) if name}
+    layer.ignore(*onnx.defs.get_schema(layer.proto.op_type).attributes)
+    try:
+        results = ReferenceEvaluator(layer.proto, opsets={"": layer.opset}).run(None, feeds)
+    except RuntimeError as error:
+        raise Error(f"cannot work out its constant result: {error}") from None
+    sources = [value for value in layer.values if isinstance(value, Node)]
+    return [layer.constants.computed_from(np.asarray(result), sources) for result in results]
+
+
+def _label(results: Sequence[Value], name: str) -> None:
+    """Names the nodes that an importer has just made, before anything else sees them."""
+    roots = [node for result in results for node in (result if isinstance(result, tuple) else [result])]
+    for node in topological_order(roots, stop=lambda node: bool(node.layers) or not node.inputs):
+        node.layers = (name,)
+
+
+def _look_up(name: str, names: Names, graph: onnx.GraphProto) -> Value:
+    if name in names:
+        return names[name]
+    maker = next((node for node in graph.node if name in node.output), None)
+    if maker is None or maker.output[0] not in names:
+        raise Error(f"tensor {name!r} is used before any node makes it; the model is damaged")
+    raise Error(
+        f"node {name_of(maker)!r} ({maker.op_type}): its output {name!r} is not supported; export the model without it"
+    )
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
+    if not versions or versions[0] < _OLDEST_OPSET:
+        found = f"opset {versions[0]}" if versions else "no standard opset"
+        raise Error(f"the model has {found}; export it with opset {_OLDEST_OPSET} or later")
+    return int(versions[0])

@@ -1,0 +1,89 @@
+"""How a constant is made from the model's named tensors, as JSON, so that it can be made again from new ones.
+
+A recipe is a list of steps, inputs first. Each has an `op`; its `inputs` are the indices of earlier steps.
+"""
+
+import base64
+import math
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from convolt.base.arrays import Array, format_shape
+from convolt.base.errors import Error
+from convolt.graph.node import Literal, Node, Op, Weight, literal, topological_order, weight
+from convolt.graph.ops.formula import Formula, Step
+
+Recipe = list[dict[str, Any]]
+
+_OP_PARTS: dict[str, type] = {"Formula": Formula, "Step": Step}
+
+
+def record(constant: Node) -> Recipe:
+    """Computes nothing. Constants that are made alike get equal recipes."""
+    assert constant.is_constant
+    places = {node: place for place, node in enumerate(topological_order([constant]))}
+    return [_step(node, places) for node in places]
+
+
+def replay(recipe: Recipe, tensors: Mapping[str, Array]) -> Array:
+    """The modules that define the recipe's ops, weight packers included, must have been imported."""
+    nodes: list[Node] = []
+    for step in recipe:
+        op = _decode(step["op"])
+        if isinstance(op, Weight):
+            nodes.append(_named_tensor(op.name, step, tensors))
+        elif isinstance(op, Literal):
+            data = np.frombuffer(base64.b64decode(step["data"]), step["dtype"])
+            nodes.append(literal(data.reshape(step["shape"])))
+        else:
+            nodes.append(op(*(nodes[place] for place in step["inputs"])))
+    return nodes[-1].value
+
+
+def _step(node: Node, places: Mapping[Node, int]) -> dict[str, Any]:
+    if node.inputs:
+        return {"op": _encode(node.op), "inputs": [places[source] for source in node.inputs]}
+    leaf = {"op": _encode(node.op), "shape": list(node.shape), "dtype": node.dtype}
+    if isinstance(node.op, Literal):
+        leaf["data"] = base64.b64encode(node.value.tobytes()).decode()
+    return leaf
+
+
+def _named_tensor(name: str, step: Mapping[str, Any], tensors: Mapping[str, Array]) -> Node:
+    if name not in tensors:
+        raise Error(f"the new weights have no tensor {name!r}; they must come from the same architecture")
+    node = weight(name, tensors[name])
+    if (list(node.shape), node.dtype) != (step["shape"], step["dtype"]):
+        raise Error(
+            f"the new tensor {name!r} is {node.dtype} {format_shape(node.shape)}, not {step['dtype']} "
+            f"{format_shape(step['shape'])}; it must come from the same architecture"
+        )
+    return node
+
+
+def _encode(value: object) -> Any:
+    if is_dataclass(value):
+        return {"class": type(value).__name__} | {f.name: _encode(getattr(value, f.name)) for f in fields(value)}
+    if isinstance(value, tuple):
+        return [_encode(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
+        return {"float": str(value)}
+    return value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "class" not in value:
+        return float(value["float"])
+    kind = _OP_PARTS.get(value["class"]) or Op.by_name.get(value["class"])
+    if kind is None:
+        raise Error(f"a weight was packed by the unknown op {value['class']!r}; build the engine again")
+    return kind(**{name: _decode(item) for name, item in value.items() if name != "class"})

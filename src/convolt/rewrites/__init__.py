@@ -1,0 +1,42 @@
+"""Graph to graph, one small named rule at a time. No rule reads the value of a weight."""
+
+from collections.abc import Callable
+
+from convolt.graph.graph import Graph
+from convolt.rewrites.activations import name_activations
+from convolt.rewrites.dense import convolve_instead_of_flatten
+from convolt.rewrites.epilogues import fuse_epilogues
+from convolt.rewrites.formulas import merge_elementwise, merge_unary_elementwise
+from convolt.rewrites.large_groups import split_large_groups
+from convolt.rewrites.lrn import recognise_lrn
+from convolt.rewrites.padding import fold_padding
+from convolt.rewrites.scale_and_shift import fold_scale_and_shift
+from convolt.rewrites.sharing import share_common_nodes
+from convolt.rewrites.transposed_conv import fold_crops, split_transposed_convs
+from convolt.rewrites.views import hoist_elementwise_over_views, simplify_views
+
+RULES: tuple[Callable[[Graph], Graph], ...] = (
+    share_common_nodes,
+    simplify_views,
+    recognise_lrn,
+    name_activations,
+    hoist_elementwise_over_views,
+    simplify_views,
+    fold_padding,
+    convolve_instead_of_flatten,
+    fold_scale_and_shift,
+    split_large_groups,
+    # Until here, each elementwise node is one function, and no op has an epilogue.
+    merge_unary_elementwise,
+    fuse_epilogues,
+    fold_crops,
+    merge_elementwise,
+    fuse_epilogues,
+    split_transposed_convs,
+)
+
+
+def optimise(graph: Graph) -> Graph:
+    for rule in RULES:
+        graph = rule(graph)
+    return graph

@@ -1,0 +1,44 @@
+"""Applies a local rule to every node of a graph, in one pass."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from convolt.graph.graph import Graph
+from convolt.graph.node import Node, topological_order
+
+IsPrivate = Callable[[Node], bool]  # whether a node has a single user, so that a rule may take it apart
+LocalRule = Callable[[Node, IsPrivate], Node | None]
+
+
+def rewrite(graph: Graph, rule: LocalRule) -> Graph:
+    """`rule` sees each node with its inputs already rewritten, and returns its replacement or None.
+
+    The nodes that it makes without naming their layers get those of the node that they replace.
+    """
+    uses: Counter[Node] = Counter()
+
+    def is_private(node: Node) -> bool:
+        return uses[node] <= 1
+
+    def change(old: Node, inputs: tuple[Node, ...]) -> Node:
+        node = old.with_inputs(*inputs)
+        if node.inputs and (replacement := rule(node, is_private)):
+            assert (replacement.shape, replacement.dtype) == (node.shape, node.dtype)
+            for made in topological_order([replacement], lambda x: x in uses or x.is_constant or bool(x.layers)):
+                made.layers = node.layers
+            node = replacement
+        uses[node] += len(graph.users[old]) + (old in graph.output_nodes)
+        return node
+
+    return graph.transform(change)
+
+
+def layers_of(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """What a node covers if it stands for all of these."""
+    return tuple(dict.fromkeys(name for node in nodes for name in node.layers))
+
+
+def covering(node: Node, covered: Iterable[Node]) -> Node:
+    """A copy of `node` that is listed as the layers of the `covered` nodes."""
+    return replace(node, layers=layers_of(covered))
