@@ -103,7 +103,7 @@ def _transposing(job: Job, writes: Loops, epilogue: Epilogue, summary: str) -> C
         threads=_THREADS,
         arguments=(reads.tensor(_INPUT), epilogue.argument, counter(tiles), *lengths),
         summary=f"{summary}, transposing",
-        shared_bytes=(elements + elements // 32 + elements // 1024) * max(4, itemsize(reads.views[_INPUT].dtype)),
+        shared_bytes=(elements + elements // 32 + elements // 128) * max(4, itemsize(reads.views[_INPUT].dtype)),
     )
 
 

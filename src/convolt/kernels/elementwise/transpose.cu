@@ -6,11 +6,14 @@ constexpr int READS_A_LINE = READ_TILE / READ_WIDTH, WRITES_A_LINE = WRITE_TILE 
 constexpr int READS = READS_A_LINE * WRITE_TILE, WRITES = WRITES_A_LINE * READ_TILE;
 using Value = Input::Value;
 
-// One spare word after every 32 spreads both walks over the banks.
+// A spare word after every 32, and another after every 128, spread both walks over the banks.
 INLINE u32 slot(u32 read, u32 write) {
   const u32 index = write * READ_TILE + read;
-  return index + index / 32 + index / 1024;
+  return index + index / 32 + index / 128;
 }
+
+// Spares the test where the block's turns come out even: a branch would hold the later loads back.
+template <int COUNT> INLINE bool is_below(u32 index) { return COUNT % THREADS == 0 || index < COUNT; }
 
 INLINE Place<RANK> moved(Place<RANK> place, int read, int write) {
   place.at[READ_AXIS] += read;
@@ -32,12 +35,13 @@ KERNEL(THREADS, 1) transpose(Input input, Epilogue epilogue, Counter<RANK> tiles
   for (int i = 0; i * THREADS < READS; i++) {
     const u32 index = i * THREADS + threadIdx.x;
     const int read = index % READS_A_LINE * READ_WIDTH, write = index / READS_A_LINE;
-    if (index < READS && read < reads_left && write < writes_left) packed[i] = input.load(moved(corner, read, write));
+    if (is_below<READS>(index) && read < reads_left && write < writes_left)
+      packed[i] = input.load(moved(corner, read, write));
   }
 #pragma unroll
   for (int i = 0; i * THREADS < READS; i++) {
     const u32 index = i * THREADS + threadIdx.x;
-    if (index >= READS) break;
+    if (!is_below<READS>(index)) break;
     Value values[READ_WIDTH];
     input.unpack(packed[i], values);
     Value* to = tile + slot(index % READS_A_LINE * READ_WIDTH, index / READS_A_LINE);
@@ -50,7 +54,7 @@ KERNEL(THREADS, 1) transpose(Input input, Epilogue epilogue, Counter<RANK> tiles
   for (int i = 0; i * THREADS < WRITES; i++) {
     const u32 index = i * THREADS + threadIdx.x;
     const int write = index % WRITES_A_LINE * WRITE_WIDTH, read = index / WRITES_A_LINE;
-    if (index >= WRITES || read >= reads_left || write >= writes_left) continue;
+    if (!is_below<WRITES>(index) || read >= reads_left || write >= writes_left) continue;
     Value values[WRITE_WIDTH];
 #pragma unroll
     for (int lane = 0; lane < WRITE_WIDTH; lane++) values[lane] = tile[slot(read, write + lane)];

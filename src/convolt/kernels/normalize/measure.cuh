@@ -1,6 +1,7 @@
 // The mean and variance of each group, in one pass. Each member measures from its own first element, so that a large
 // mean does not cancel a small variance; the team then adds the spread of its members' means.
-INLINE void measure(Member& member, float per_element, float (&means)[GROUPS_A_TEAM], float (&variances)[GROUPS_A_TEAM]) {
+INLINE void measure(Member& member, float per_element, float (&means)[GROUPS_A_TEAM],
+                    float (&variances)[GROUPS_A_TEAM]) {
   float origins[WIDTH], sums[GROUPS_A_TEAM] = {}, squares[GROUPS_A_TEAM] = {}, count = 0;
   Input::unpack(FITS ? member.held[0] : member.input.load(member.place_of(member.rank)), origins);
   member.for_each_element([&](float x, int group, int) {
@@ -23,4 +24,6 @@ INLINE void measure(Member& member, float per_element, float (&means)[GROUPS_A_T
   sum_team(variances);
 }
 
-INLINE float inverse_deviation(float variance, float epsilon) { return fast_reciprocal(sqrtf(variance + epsilon)); }
+INLINE float inverse_deviation(float variance, float epsilon) {
+  return fast_exp2(-0.5f * fast_log2(variance + epsilon));
+}

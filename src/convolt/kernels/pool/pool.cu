@@ -39,8 +39,8 @@ KERNEL(THREADS, 1) pool(Input input, Epilogue epilogue, Counter<4> vectors, Exte
   const int index = blockIdx.x * THREADS + threadIdx.x;
   const Place<4> place = image_place<CHANNELS_LAST, WIDTH>(vectors, index);
   const int top = place.at[2] * ROW_STRIDE - rows.pad, left = place.at[3] * COLUMN_STRIDE - columns.pad;
-  const float share = 1.0f / (rows.counted_taps<WINDOW_HEIGHT, ROW_DILATION>(top) *
-                              columns.counted_taps<WINDOW_WIDTH, COLUMN_DILATION>(left));
+  const float share = fast_reciprocal(rows.counted_taps<WINDOW_HEIGHT, ROW_DILATION>(top) *
+                                      columns.counted_taps<WINDOW_WIDTH, COLUMN_DILATION>(left));
   wait_for_earlier_kernels();
   if (index >= vectors.total) return;
 

@@ -17,7 +17,7 @@ from convolt.kernels.tensors import (
 from convolt.plan.arguments import Int32
 
 _OUTPUT, _INPUT = 0, 1  # among the views
-_LOADS_AT_ONCE = 12
+_LOADS_AT_ONCE = 9  # more would spill registers in a block of 1024
 _LARGEST_ENTRY_BYTES = 16
 
 
@@ -32,10 +32,11 @@ def lower_topk(job: Job) -> Call | None:
     rows = merged(in_memory_order(axes, _INPUT), len(views))
     loops = Loops(views, [*rows, ranked], along=len(rows))
     threads = min(1024, power_of_two_from(max(32, 2 * op.k, ceil_div(ranked.largest, _LOADS_AT_ONCE))))
+    share = ceil_div(ranked.largest, threads)
     constants = {
         "RANK": len(loops.axes),
         "THREADS": threads,
-        "AT_ONCE": min(_LOADS_AT_ONCE, ceil_div(ranked.largest, threads)),
+        "AT_ONCE": ceil_div(share, ceil_div(share, _LOADS_AT_ONCE)),
         "ONE_ROUND": 2 * op.k <= threads,
         "LARGEST": op.largest,
     }
