@@ -7,10 +7,10 @@ from convolt.graph.node import Weight, topological_order
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.elementwise import split_epilogue
-from convolt.graph.ops.views import Concat
+from convolt.graph.ops.views import Concat, Slice
 from convolt.graph.recipe import record, replay
 from convolt.rewrites import transposed_conv
-from convolt.rewrites.transposed_conv import split_transposed_convs
+from convolt.rewrites.transposed_conv import fold_crops, split_transposed_convs
 from tests.support.integer_cases import PLANES, STORAGES, Cases
 
 
@@ -52,6 +52,16 @@ def test_no_more_taps_than_needed(op, taps, filters):
     cases = Cases()
     cases.output(cases.conv(cases.input((8, 20, 20)), 1, (taps, taps), op))
     assert [conv.inputs[1].shape for conv in having(split_transposed_convs(cases.graph), Conv)] == filters
+
+
+def test_a_crop_becomes_pads_unless_the_whole_is_needed():
+    cases = Cases()
+    private, shared = (cases.finished(cases.any_transposed_conv(2, 1, 2), residual=True) for _ in range(2))
+    for node in (Slice(3, 2, 3)(Slice(2, 1, 2)(private)), Slice(2, 1, 2)(shared), shared):
+        cases.output(node)
+    graph = fold_crops(cases.graph)
+    assert [node.shape for node in having(graph, ConvTranspose)] == [(2, 4, 2, 3), shared.shape]
+    np.testing.assert_equal(graph.evaluate(cases.arrays), cases.graph.evaluate(cases.arrays))
 
 
 def test_filters_can_be_made_again_from_their_recipe():

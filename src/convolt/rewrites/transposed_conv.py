@@ -1,6 +1,7 @@
 """A transposed convolution becomes plain ones over its phases, whose results are then interleaved."""
 
 import math
+from dataclasses import replace
 
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
@@ -9,11 +10,32 @@ from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.elementwise import Elementwise, WithEpilogue, split_epilogue
 from convolt.graph.ops.phases import PhaseFilters, Phases
 from convolt.graph.ops.views import Concat, Repeat, Slice, Transpose, reshape
-from convolt.rewrites.driver import rewrite
+from convolt.rewrites.driver import IsPrivate, layers_of, rewrite
 
 _MOST_LAUNCHES = 4
 _FILLS_THE_GPU = 2**19  # output elements of one launch
 _MOST_WASTE = 4  # taps computed for each that is needed
+
+
+def fold_crops(graph: Graph) -> Graph:
+    """What a slice would drop from a transposed convolution's result is never computed."""
+    return rewrite(graph, _crop_as_pads)
+
+
+def _crop_as_pads(node: Node, is_private: IsPrivate) -> Node | None:
+    crop, whole = node.op, node.inputs[0]
+    op, inputs, epilogue, operands = split_epilogue(whole)
+    if not isinstance(crop, Slice) or not isinstance(op, ConvTranspose) or not is_private(whole):
+        return None
+    if crop.axis < 2 or crop.step != 1 or not crop.count:
+        return None
+    before, after = list(op.pads_before), list(op.pads_after)
+    before[crop.axis - 2] += crop.start
+    after[crop.axis - 2] += whole.shape[crop.axis] - crop.start - crop.count
+    cropped = replace(op, pads_before=(before[0], before[1]), pads_after=(after[0], after[1]))
+    finished = WithEpilogue(cropped, epilogue) if isinstance(whole.op, WithEpilogue) else cropped
+    parts = (operand if operand.shape[crop.axis] == 1 else crop(operand) for operand in operands)
+    return finished(*inputs, *parts, layers=layers_of([whole, node]))
 
 
 def split_transposed_convs(graph: Graph) -> Graph:

@@ -30,7 +30,7 @@ class PackFmaFilters(Op):
     def evaluate(self, *inputs: Array) -> Array:
         grouped = inputs[0].reshape(self.groups, -1, *inputs[0].shape[1:])
         packed = np.zeros(self._packed_shape(inputs[0].shape), np.float32)
-        # A few columns at a time stay in the CPU's cache, which is several times as fast as one transpose.
+        # A few columns at a time stay in the CPU's cache, which is faster than one transpose.
         for start in range(0, grouped.shape[1], 64):
             columns = grouped[:, start : start + 64]
             packed[..., start : start + columns.shape[1]] = columns.transpose(0, 3, 4, 2, 1)

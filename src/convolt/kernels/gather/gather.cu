@@ -1,7 +1,8 @@
 // Gather and GatherElements. The data and the indices are both seen with the output's axes, and stride 0 on those that
 // they lack. An index then moves the data's address by `stride`.
 
-KERNEL(THREADS, 1) gather(Data data, Indices indices, Epilogue epilogue, Counter<RANK> vectors, i64 length, i64 stride) {
+KERNEL(THREADS, 1) gather(Data data, Indices indices, Epilogue epilogue, Counter<RANK> vectors, i64 length,
+                          i64 stride) {
   let_later_kernels_start();
   const int number = blockIdx.x * THREADS + threadIdx.x;
   Place<RANK> place;

@@ -73,7 +73,8 @@ INLINE void multiply_tile(int depth, LoadLeft load_left, LoadRight load_right) {
 #pragma unroll
         for (int i = 0; i < THREAD_ROWS; i++)
 #pragma unroll
-          for (int j = 0; j < THREAD_COLUMNS; j++) sums[i][j / QUAD][j % QUAD] += a[i / QUAD][i % QUAD] * b[j / QUAD][j % QUAD];
+          for (int j = 0; j < THREAD_COLUMNS; j++)
+            sums[i][j / QUAD][j % QUAD] += a[i / QUAD][i % QUAD] * b[j / QUAD][j % QUAD];
       }
       sync_block();
     }

@@ -15,7 +15,8 @@ INLINE Input::Packed load(const Input& input, const Place<4>& place, Tap y, Tap 
   return input.load({place.at[0], place.at[1], y.position, x.position});
 }
 
-template <class V> INLINE void sample(V (&values)[WIDTH], const Input& input, const Place<4>& place, Table ys, Table xs) {
+template <class V>
+INLINE void sample(V (&values)[WIDTH], const Input& input, const Place<4>& place, Table ys, Table xs) {
   if constexpr (IS_NEAREST) {
     input.unpack(load(input, place, *ys, *xs), values);
   } else {
@@ -40,7 +41,9 @@ KERNEL(THREADS, 1) resize(Input input, Table ys, Table xs, Epilogue epilogue, Co
   const int index = blockIdx.x * THREADS + threadIdx.x;
   const Place<4> first = image_place<CHANNELS_LAST, WIDTH>(strips, index);
   const int top = first.at[2] * ROWS;
-  const auto place = [&](int row) { return Place<4>{first.at[0], first.at[1], lesser(top + row, height - 1), first.at[3]}; };
+  const auto place = [&](int row) {
+    return Place<4>{first.at[0], first.at[1], lesser(top + row, height - 1), first.at[3]};
+  };
   wait_for_earlier_kernels();
   if (index >= strips.total) return;
 
