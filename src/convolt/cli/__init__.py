@@ -12,3 +12,5 @@ def main() -> None:
         app(prog_name="convolt")
     except Error as error:
         sys.exit(f"convolt: error: {error}")
+    except MemoryError:
+        sys.exit("convolt: error: out of host memory; use a smaller batch or shape")

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -81,10 +83,11 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def numbers(flag: str, text: str | None) -> tuple[float, ...]:
-    try:
-        return () if text is None else tuple(map(float, text.split(",")))
-    except ValueError:
-        raise Error(f"{flag} is {text!r}; give one number, or one for each channel, as in 0.485,0.456,0.406") from None
+    with suppress(ValueError):
+        values = () if text is None else tuple(map(float, text.split(",")))
+        if all(map(math.isfinite, values)):
+            return values
+    raise Error(f"{flag} is {text!r}; give one number, or one for each channel, as in 0.485,0.456,0.406")
 
 
 def _shape(text: str) -> tuple[int | None, ...]:

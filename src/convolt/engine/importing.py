@@ -108,10 +108,10 @@ def _trials(
             except Error as error:
                 failures.append((shapes, error))
     shapes, failure = failures[0]
-    if not _has_open_sizes(inputs):
-        raise failure
+    if not _has_open_sizes(inputs) or (len(failures) > 1 and str(failure) == str(failures[-1][1])):
+        raise failure  # the sizes are not to blame
     tried = ", ".join(map(format_shape, shapes))
-    raise Error(f"{failure}\n(Open sizes were tried as {tried}. To fix them, give `inputs` or --shape.)") from None
+    raise Error(f"{failure}\nOpen sizes were tried as {tried}; give a size in `inputs`, or with --shape") from None
 
 
 def _trial_shapes(declared: Sequence[Declared], inputs: Sequence[Tensor]) -> Iterator[Shapes]:

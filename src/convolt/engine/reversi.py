@@ -8,21 +8,23 @@ from onnx import helper, numpy_helper
 
 PLANES, SIDE = 8, 8
 _CELLS = SIDE * SIDE
+_WIDTH, _BLOCKS = 96, 10
 _OPSET, _IR_VERSION = 17, 8
 
 
-def reversi_network(width: int = 96, blocks: int = 10, seed: int = 0) -> onnx.ModelProto:
+def reversi_network(seed: int = 2) -> onnx.ModelProto:
+    """With some seeds the ReLU of a head is always off, which would hide errors. With the default it is not."""
     net = _Builder(seed)
-    x = net.op("Relu", net.conv("board", PLANES, width, 3))
-    for _ in range(blocks):
-        inner = net.op("Relu", net.conv(x, width, width, 3))
-        x = net.op("Relu", net.op("Add", net.conv(inner, width, width, 3, gain=0.3), x))
+    x = net.op("Relu", net.conv("board", PLANES, _WIDTH, 3))
+    for _ in range(_BLOCKS):
+        inner = net.op("Relu", net.conv(x, _WIDTH, _WIDTH, 3))
+        x = net.op("Relu", net.op("Add", net.conv(inner, _WIDTH, _WIDTH, 3, gain=0.3), x))
 
-    policy = net.op("Flatten", net.op("Relu", net.conv(x, width, 2, 1)))
+    policy = net.op("Flatten", net.op("Relu", net.conv(x, _WIDTH, 2, 1)))
     moves = net.linear(policy, 2 * _CELLS, _CELLS + 1, spread=0.15)  # wide: a flat policy would hide errors
     net.op("Softmax", moves, output="policy", axis=1)
 
-    value = net.op("Flatten", net.op("Relu", net.conv(x, width, 1, 1, gain=0.3)))
+    value = net.op("Flatten", net.op("Relu", net.conv(x, _WIDTH, 1, 1, gain=0.3)))
     hidden = net.op("Relu", net.linear(value, _CELLS, 256, spread=0.07))
     net.op("Tanh", net.linear(hidden, 256, 1, spread=0.04), output="value")
 

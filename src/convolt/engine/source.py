@@ -17,10 +17,14 @@ class Source:
     @property
     def model(self) -> "onnx.ModelProto":
         import onnx
+        from google.protobuf.message import DecodeError
 
         content = self._content
         if isinstance(content, bytes):
-            content = self._content = onnx.ModelProto.FromString(content)
+            try:
+                content = self._content = onnx.ModelProto.FromString(content)
+            except DecodeError as error:
+                raise Error("the model inside the engine is corrupt; build the engine again") from error
         return content
 
     def serialised(self) -> bytes:
