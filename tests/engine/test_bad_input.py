@@ -100,6 +100,14 @@ def test_a_size_that_is_baked_in(device, shape):
         convolt.compile(model, shape, device=device)
 
 
+def test_a_size_that_is_baked_into_a_transposed_convolution():
+    text = "(float[1, 1, 4, 4] x) => (float[?,?,?,?] y) { y = ConvTranspose<strides=[2,2], output_shape=[8,8]>(x, w) }"
+    model = parse(text, w=numbers(1, 1, 2, 2))
+    assert convolt.compile(model, device="cpu")(numbers(2, 1, 4, 4)).shape == (2, 1, 8, 8)
+    with pytest.raises(convolt.Error, match=r"'y_node'.*always 8x8.*baked in"):
+        convolt.compile(model, (1, 1, 6, 6), device="cpu")
+
+
 def damaged(path, how):
     content = path.read_bytes()
     middle = len(content) // 2

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from convolt.base.arrays import Shape, ceil_div, format_shape
 from convolt.base.errors import Error
-from convolt.graph.from_onnx.layer import Layer, imports
+from convolt.graph.from_onnx.layer import BakedSizeError, Layer, imports
 from convolt.graph.from_onnx.ops.common import per_channel
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
@@ -69,6 +69,8 @@ def _transposed_axes(layer: Layer, window: Shape) -> list[_Axis]:
     sizes = layer.x.shape[2:]
     extras = layer.listed("output_padding") or [0] * len(axes)
     wanted = layer.listed("output_shape")[-len(axes) :]
+    if wanted and layer.exported_shape and layer.exported_shape[2:] != sizes:
+        raise BakedSizeError(f"its output_shape is always {format_shape(tuple(wanted))}")
     if not wanted and auto_pad.startswith("SAME"):
         wanted = [size * axis.stride for axis, size in zip(axes, sizes, strict=True)]
     for index, (axis, size, extra) in enumerate(zip(axes, sizes, extras, strict=True)):
