@@ -73,10 +73,10 @@ class Builder:
         yield
         if made := self.nodes[first:]:
             main = next((node for node in made if node.op_type in PRODUCT_OPS), made[-1])
-            main.name = _claim(name, self._node_names)
+            main.name = claim_name(name, self._node_names)
 
     def input(self, name: str, shape: Sizes) -> Tensor:
-        self._inputs.append(Tensor(_claim(name, self._names), shape))
+        self._inputs.append(Tensor(claim_name(name, self._names), shape))
         return self._inputs[-1]
 
     def reserve(self, shape: Sequence[int]) -> None:
@@ -87,16 +87,16 @@ class Builder:
 
     def constant(self, role: str, array: Array) -> Tensor:
         """A weight or another constant of the current layer, named `layer.role`."""
-        name = _claim(f"{self._layer}.{role}", self._names)
+        name = claim_name(f"{self._layer}.{role}", self._names)
         self.arrays[name] = array
         return Tensor(name, array.shape, helper.np_dtype_to_tensor_dtype(array.dtype))
 
     def add(self, op: str, *operands: Operand, shape: Sizes | None = None, **attributes: Any) -> Tensor:
         """Append a node. Give `shape` where it follows from values that are computed, not constant."""
         inputs = [self._tensor(operand) for operand in operands]
-        output = _claim(f"{self._layer}/{op}", self._names)
+        output = claim_name(f"{self._layer}/{op}", self._names)
         names = [x.name if x else "" for x in inputs]
-        node = helper.make_node(op, names, [output], _claim(output, self._node_names), **attributes)
+        node = helper.make_node(op, names, [output], claim_name(output, self._node_names), **attributes)
         inferred = self._infer(node, [x for x in inputs if x])
         if shape is None:
             shape = tuple(dim.dim_value if dim.HasField("dim_value") else None for dim in inferred.shape.dim)
@@ -164,10 +164,10 @@ class Builder:
             raise Error(f"it does not fit its {format_shape(inputs[0].shape)} input: {error}") from None
 
     def _name_output(self, wanted: str, x: Tensor, is_repeated: bool) -> Tensor:
-        name = _claim(wanted, self._names)
+        name = claim_name(wanted, self._names)
         writer = next((node for node in self.nodes if node.output[0] == x.name), None)
         if writer is None or is_repeated or any(x.name in node.input for node in self.nodes):
-            self.nodes.append(helper.make_node("Identity", [x.name], [name], _claim(name, self._node_names)))
+            self.nodes.append(helper.make_node("Identity", [x.name], [name], claim_name(name, self._node_names)))
         else:
             writer.output[0] = name
         return Tensor(name, x.shape, x.dtype)
@@ -179,7 +179,8 @@ class Builder:
         return helper.make_tensor_value_info(x.name, x.dtype, sizes)
 
 
-def _claim(wanted: str, taken: set[str]) -> str:
+def claim_name(wanted: str, taken: set[str]) -> str:
+    """`wanted`, numbered if it is taken."""
     name, count = wanted, 1
     while name in taken:
         count += 1

@@ -1,59 +1,95 @@
 """PyTorch modules, through PyTorch's own ONNX exporter."""
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 import onnx
 import torch
 
+from convolt.base.arrays import format_shape
 from convolt.base.errors import Error
+from convolt.readers.builder import IR_VERSION, OPSET
+from convolt.readers.files import blaming
+from convolt.readers.pytorch.names import name_nodes, name_outputs
+from convolt.readers.pytorch.open_sizes import settle_open_sizes, watching_branches
 from convolt.readers.pytorch.quiet import quietly
-from convolt.readers.pytorch.twin import inference_twin
+from convolt.readers.pytorch.twin import float_dtype, inference_twin
 
 if TYPE_CHECKING:
     from convolt.readers import Examples
 
-OPSET = 18
-_OPEN_SIZE = 224
+_OPEN_BATCH, _OPEN_SIZE = 2, 256  # what stands for an open size while tracing
 
 
 def read_module(module: Any, examples: "Examples | None") -> onnx.ModelProto:
-    name = type(module).__name__
-    if not examples:
-        raise Error(f"{name} is a PyTorch module, so it needs its input's shape: pass inputs=(1, 3, 224, 224)")
-    twin = inference_twin(module)
-    failure = None
-    for open_batch in (True, False):
-        try:
-            model = _export(twin, examples, open_batch)
-        except Exception as error:
-            failure = error
-        else:
-            return model
-    while failure.__cause__:
-        failure = failure.__cause__
-    raise Error(f"PyTorch could not export {name}: {failure}") from failure
+    with blaming(type(module).__name__):
+        if not examples:
+            raise Error("a PyTorch module needs its input's shape, as in inputs=(1, 3, 224, 224)")
+        with watching_branches() as branches:
+            program = _export_somehow(module, examples)
+        name_outputs(program)
+        name_nodes(program)
+        settle_open_sizes(program, examples, branches)
+    model: onnx.ModelProto = program.model_proto
+    model.ir_version = IR_VERSION
+    return model
 
 
-def _export(twin: Any, examples: "Examples", open_batch: bool) -> onnx.ModelProto:
-    arguments, open_axes = [], []
-    for shape, dtype in examples.values():
-        sizes = [size or (_OPEN_SIZE if axis else 2) for axis, size in enumerate(shape)]
-        axes = [axis for axis, size in enumerate(shape) if size is None]
-        if open_batch and shape:
-            sizes[0] = max(sizes[0], 2)
-            axes.append(0)
-        kind = "float32" if dtype.startswith("float") or dtype in ("uint8", "int8") else dtype
-        arguments.append(torch.zeros(sizes, dtype=getattr(torch, kind)))
-        open_axes.append(dict.fromkeys(axes, torch.export.Dim.DYNAMIC))
-    with quietly():
-        program = torch.onnx.export(
-            twin,
-            tuple(arguments),
-            input_names=list(examples),
-            dynamic_shapes=tuple(open_axes),
-            opset_version=OPSET,
-            dynamo=True,
-            optimize=False,
-            verbose=False,
-        )
-    return program.model_proto
+def _export_somehow(module: Any, examples: "Examples") -> Any:
+    """With an open batch if the module allows it, else with the example's."""
+    try:
+        with quietly():
+            twin = inference_twin(module)
+            try:
+                return _export(twin, examples, open_batch=True)
+            except torch.onnx.OnnxExporterError:
+                return _export(twin, examples, open_batch=False)
+    except Error:
+        raise
+    except ImportError as error:
+        raise Error(f"exporting it needs {error.name}; run `pip install 'convolt[torch]'`") from error
+    except Exception as error:
+        shapes = ", ".join(format_shape(_example_sizes(shape)) for shape, _ in examples.values())
+        raise Error(
+            f"PyTorch could not export it for an input of {shapes}: {_root_cause(error)}\n"
+            "Check that it runs on that input, and that its Python code does not branch on a tensor's values"
+        ) from error
+
+
+def _export(twin: Any, examples: "Examples", open_batch: bool) -> Any:
+    tensors, open_axes = {}, torch.export.ShapesCollection()
+    for name, (shape, dtype) in examples.items():
+        is_float = dtype.startswith("float")
+        tensor = torch.empty(_example_sizes(shape), dtype=float_dtype(twin) if is_float else getattr(torch, dtype))
+        axes = [axis for axis, size in enumerate(shape) if size is None or (open_batch and axis == 0)]
+        tensors[name], open_axes[tensor] = tensor, dict.fromkeys(axes, torch.export.Dim.AUTO)
+    by_name = tensors.keys() <= _keywords(twin.forward)
+    args, kwargs = ((), tensors) if by_name else (tuple(tensors.values()), {})
+    # Only these options keep every weight under its own name, and batch norm apart from the convolution.
+    return torch.onnx.export(
+        twin,
+        args,
+        kwargs=kwargs,
+        input_names=list(examples),
+        dynamic_shapes=open_axes.dynamic_shapes(twin, args, kwargs),
+        opset_version=OPSET,
+        dynamo=True,
+        optimize=False,
+        verbose=False,
+    )
+
+
+def _keywords(forward: Any) -> set[str]:
+    parameters = inspect.signature(forward).parameters.values()
+    return {each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+
+
+def _example_sizes(shape: tuple[int | None, ...]) -> tuple[int, ...]:
+    return tuple(size or (_OPEN_SIZE if axis else _OPEN_BATCH) for axis, size in enumerate(shape))
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:400]}"

@@ -1,0 +1,33 @@
+"""Giving an exported graph the names that the module's author knows."""
+
+import ast
+from typing import Any
+
+from torch.utils import _pytree as pytree
+
+from convolt.readers.builder import claim_name
+
+
+def name_outputs(program: Any) -> None:
+    """`output` for one tensor; else a dict's keys, a named tuple's fields, or `output_0`, `output_1`..."""
+    graph, structure = program.model.graph, program.exported_program.call_spec.out_spec
+    paths, _ = pytree.tree_flatten_with_path(pytree.tree_unflatten(range(structure.num_leaves), structure))
+    labels = [[getattr(key, "key", None) or getattr(key, "name", None) for key in path] for path, _ in paths]
+    if len(labels) != len(graph.outputs):  # some were None
+        labels = [[None]] * len(graph.outputs)
+    taken = {value.name for node in graph for value in node.outputs if not value.is_graph_output()}
+    taken |= {*graph.initializers, *(value.name for value in graph.inputs)}
+    for index, (value, keys) in enumerate(zip(graph.outputs, labels, strict=True)):
+        numbered = f"output_{index}" if len(labels) > 1 else "output"
+        if value.producer():
+            value.name = claim_name(".".join(map(str, keys)) if keys and all(keys) else numbered, taken)
+
+
+def name_nodes(program: Any) -> None:
+    """Name each node after its submodule, and drop the exporter's notes, which quote the user's source and paths."""
+    taken: set[str] = set()
+    for node in program.model.graph.all_nodes():
+        *scopes, _call = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "['']"))
+        submodule = scopes[-1] if scopes else ""
+        node.name = claim_name(f"{submodule}/{node.op_type}".lstrip("/"), taken)
+        node.metadata_props.clear()
