@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -18,9 +19,14 @@ _RANGES = {
     "variance": (0.8, 1.2),
     "slope": (0.1, 0.3),
 }
-# Roughly what an op does to the mean square of its input.
-_GAINS = {"Relu": 0.5, "LeakyRelu": 0.5, "PRelu": 0.5, "Clip": 0.5, "Mish": 0.42, "Gelu": 0.42, "MaxPool": 1.5}
-_BOUNDED = {"Sigmoid": 0.65, "Tanh": 0.4, "Softmax": 0.1}  # a sigmoid's figure is for its use as a gate, as in swish
+_RECTIFIERS = ("Relu", "LeakyRelu", "PRelu", "Clip", "Elu", "Gelu", "Mish")
+
+
+class _Moments(NamedTuple):
+    """An estimate of a tensor's values."""
+
+    mean: float = 0.0
+    square: float = 1.0  # the mean of the squares
 
 
 class RandomWeights:
@@ -47,28 +53,36 @@ class RandomWeights:
         A fixed scale would not do: every residual sum doubles the variance, and float16 ends at 65504.
         """
         arrays = self._builder.arrays
-        squares: dict[str, float] = defaultdict(lambda: 1.0)  # each tensor's mean square, estimated
+        moments: dict[str, _Moments] = defaultdict(_Moments)
         for node in self._builder.nodes:
             if node.op_type in PRODUCT_OPS and node.input[1] in self._unscaled:
                 weight = arrays[node.input[1]]
-                weight /= math.sqrt(_fan_in(node, weight) * (squares[node.input[0]] or 1))
+                weight /= math.sqrt(_fan_in(node, weight) * (moments[node.input[0]].square or 1))
+                self._unscaled.remove(node.input[1])
             else:
-                given = [_mean_square(arrays[name]) if name in arrays else squares[name] for name in node.input[:2]]
-                squares[node.output[0]] = _estimate(node.op_type, given)
+                given = [_measure(arrays[name]) if name in arrays else moments[name] for name in node.input]
+                moments[node.output[0]] = _estimate(node.op_type, *given)
 
 
-def _mean_square(array: Array) -> float:
-    return float(np.mean(np.square(array, dtype=np.float64)))
+def _measure(array: Array) -> _Moments:
+    return _Moments(float(array.mean(dtype=np.float64)), float(np.square(array, dtype=np.float64).mean()))
 
 
-def _estimate(op: str, given: list[float]) -> float:
+def _estimate(op: str, x: _Moments, *others: _Moments) -> _Moments:
+    if op in _RECTIFIERS:  # a centred input loses half its square; one that is positive already loses less
+        square = min(x.square, x.square / 2 + x.mean**2)
+        return _Moments(max(x.mean, 0.52 * math.sqrt(square)), square)
+    if op == "MaxPool":
+        return _Moments(x.mean + 0.4 * math.sqrt(x.square), 1.5 * x.square)
+    if op == "Sigmoid":  # as a gate, it passes more of its input than its own square says
+        return _Moments(0.5, 0.4)
     if op == "Add":
-        return sum(given)
+        return _Moments(x.mean + others[0].mean, x.square + others[0].square + 2 * x.mean * others[0].mean)
     if op == "Mul":
-        return math.prod(given)
+        return _Moments(x.mean * others[0].mean, x.square * others[0].square)
     if op == "Concat":
-        return sum(given) / len(given)
-    return _BOUNDED.get(op, given[0] * _GAINS.get(op, 1))
+        return _Moments(*np.mean([x, *others], axis=0))
+    return x
 
 
 def _fan_in(node: onnx.NodeProto, weight: Array) -> float:

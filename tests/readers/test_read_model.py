@@ -1,0 +1,34 @@
+import pytest
+
+from convolt.base.errors import Error
+from convolt.readers import read_model
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.onnx", None, {}, "a.onnx: no such file"),
+        ("a.cfg", None, {}, "a.cfg: no such file"),
+        (".", None, {}, "cannot be read: Is a directory"),
+        ("a.prototxt", b"", {}, "the file is empty"),
+        ("a.onnx", b"<!DOCTYPE html>", {}, "corrupt or not an ONNX model"),
+        ("a.onnx", b"version https://git-lfs.github.com/spec/v1\n", {}, "git lfs pull"),
+        ("a.cfg", bytes(20), {}, "binary file"),
+        ("a.CFG", b"[net]\nwidth=1\nheight=1\nchannels=1\n[conv]", {}, "a.weights is missing.*--random-weights"),
+        ("a.weights", b"x", {}, "only weights; pass the network's .cfg"),
+        ("a.caffemodel", b"x", {}, "only weights; pass the network's .prototxt"),
+        ("a.pt", b"x", {}, "pass the torch.nn.Module"),
+        ("a.onnx", b"x", {"random_weights": True}, "apply only to"),
+        ("a.cfg", b"x", {"weights": "a.weights", "random_weights": True}, "not both"),
+    ],
+)
+def test_what_cannot_be_read_is_explained(name, content, options, message, tmp_path):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(Error, match=message):
+        read_model(tmp_path / name, **options)
+
+
+def test_other_objects_are_refused():
+    with pytest.raises(Error, match="cannot read a dict"):
+        read_model({})
