@@ -25,8 +25,9 @@ def rewrite(graph: Graph, rule: LocalRule) -> Graph:
         node = old.with_inputs(*inputs)
         if node.inputs and (replacement := rule(node, is_private)):
             assert (replacement.shape, replacement.dtype) == (node.shape, node.dtype)
-            for made in topological_order([replacement], lambda x: x in uses or x.is_constant or bool(x.layers)):
-                made.layers = node.layers
+            for made in topological_order([replacement], stop=lambda x: x in uses or x.is_constant):
+                made.layers = made.layers or node.layers
+                uses[made] = 0
             node = replacement
         uses[node] += len(graph.users[old]) + (old in graph.output_nodes)
         return node

@@ -27,16 +27,19 @@ def _simplified(node: Node) -> Node:
 
 
 def hoist_elementwise_over_views(graph: Graph) -> Graph:
-    """f(view(y)) becomes view(f(y)) where f could then be part of the epilogue of the op that makes y."""
+    """f(view(y)) becomes view(f(y)) where f could then be part of the epilogue of the op that makes y.
+
+    Views that meet on the way are simplified.
+    """
     in_epilogue: set[Node] = set()
 
     def could_end_in_epilogue(node: Node) -> bool:
         return not node.is_constant and (isinstance(node.op, CORES) or node in in_epilogue)
 
-    def hoist(node: Node, _: IsPrivate) -> Node | None:
+    def hoist(node: Node, is_private: IsPrivate) -> Node | None:
         if not isinstance(node.op, Elementwise) or node.dtype != "float32" or not node.size:
-            return None
-        for source in node.inputs:
+            return _simplified(node)
+        for source in sorted(node.inputs, key=is_private, reverse=True):
             views = _views_ending_in(source)
             origin = views[-1].inputs[0] if views else source
             if source.shape != node.shape or source.batched != node.batched or not could_end_in_epilogue(origin):

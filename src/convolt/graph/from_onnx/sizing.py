@@ -1,5 +1,6 @@
 """Importing at sizes other than the file's, and saying what to do when they do not suit the model."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 
 from convolt.base.arrays import Shape, format_shape, round_up
@@ -25,20 +26,48 @@ def import_at(source: Source, shapes: Shapes, batched: Collection[str]) -> Graph
     if exported != shapes:
         original.run(exported)
     try:
-        return Walk(source, original.shapes).run(shapes, batched)
+        walk = Walk(source, original.shapes)
+        graph = walk.run(shapes, batched)
+        if any(_only_area_is_kept(old, walk.shapes.get(key, old)) for key, old in original.shapes.items()):
+            _check_nothing_is_baked(source, shapes, exported, original.shapes)
+        return graph
     except LayerError as error:
-        is_skip = error.op_type in _JOINS and len(error.activations) > 1
-        if is_skip and (working := _nearest_working(source, shapes, original.shapes)):
+        if _is_skip_connection(error) and (working := _nearest_working(source, shapes, original.shapes)):
             sizes = " and ".join(map(_describe, working))
             advice = f"An input of {_describe(shapes)} breaks this skip connection; sizes nearby that work: {sizes}"
         elif exported != shapes:
-            advice = f"The model has its size of {_describe(exported)} baked in, and cannot take {_describe(shapes)}. "
-            advice += _EXPORT_AGAIN
+            advice = _baked_advice(exported, shapes)
         elif error.size_is_baked and any(None in (port.shape or (None,)) for port in source.inputs):
             advice = f"The model has a size baked in, and cannot take {_describe(shapes)}. {_EXPORT_AGAIN}"
         else:
             raise Error(str(error)) from error
         raise Error(f"{error}. {advice}") from None
+
+
+def _is_skip_connection(error: LayerError) -> bool:
+    return error.op_type in _JOINS and len(error.activations) > 1
+
+
+def _only_area_is_kept(old: Shape, new: Shape) -> bool:
+    return old != new and math.prod(old) == math.prod(new)
+
+
+def _check_nothing_is_baked(source: Source, shapes: Shapes, exported: Shapes, exported_shapes: Shapes) -> None:
+    """A table with an entry for each pixel still fits when height and width swap. It does not at twice the size."""
+    doubled = {
+        name: tuple(new if new == old else 2 * new for old, new in zip(exported[name], shape, strict=True))
+        for name, shape in shapes.items()
+    }
+    try:
+        Walk(source, exported_shapes).run(doubled)
+    except LayerError as error:
+        if not _is_skip_connection(error):
+            raise Error(f"{error.place} was written for one size. {_baked_advice(exported, shapes)}") from None
+
+
+def _baked_advice(exported: Shapes, shapes: Shapes) -> str:
+    old, new = _describe(exported), _describe(shapes)
+    return f"The model has its size of {old} baked in, and cannot take {new}. {_EXPORT_AGAIN}"
 
 
 def _exported_shapes(source: Source, shapes: Shapes) -> dict[str, Shape]:

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from convolt.base.arrays import DTYPES, FLOAT_DTYPES, Array
 from convolt.base.errors import Error
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
+_DTYPES: dict[int, str] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in DTYPES}
 _PLAIN_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 

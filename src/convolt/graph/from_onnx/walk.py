@@ -26,7 +26,8 @@ class LayerError(Error):
 
     def __init__(self, layer: Layer, cause: Exception) -> None:
         reason = cause if isinstance(cause, Error) else f"its inputs or attributes are not valid ({cause})"
-        super().__init__(f"node {name_of(layer.proto)!r} ({layer.proto.op_type}): {reason}")
+        self.place = f"node {name_of(layer.proto)!r} ({layer.proto.op_type})"
+        super().__init__(f"{self.place}: {reason}")
         self.op_type = layer.proto.op_type
         self.activations = [value for value in layer.values if isinstance(value, Node) and not value.is_constant]
         self.size_is_baked = isinstance(cause, BakedSizeError)
@@ -42,9 +43,9 @@ class Source:
             model = inline_local_functions(model)
         self.graph = model.graph
         self.inputs = declared_inputs(model)
-        self.opset = _opset(model)
         self.nodes = needed_nodes(model.graph)
         check_supported(self.nodes, [declared.name for declared in self.inputs])
+        self.opset = _opset(model)
         self.weights = {name: weight(name, value) for name, value in named_tensors(model).items()}
         self.in_constant_nodes = self.weights.keys() - {tensor.name for tensor in model.graph.initializer}
 

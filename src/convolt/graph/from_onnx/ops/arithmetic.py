@@ -66,7 +66,7 @@ def _chain(layer: Layer, function: str, operands: Sequence[Node]) -> Node:
 
 @imports(*_UNARY)
 def _unary(layer: Layer) -> Node:
-    return apply(_UNARY[layer.proto.op_type], layer.x)
+    return combine(layer, _UNARY[layer.proto.op_type], layer.x)
 
 
 @imports(*_CHAINED)

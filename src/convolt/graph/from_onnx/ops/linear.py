@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from convolt.base.arrays import format_shape
 from convolt.base.errors import Error
 from convolt.graph.from_onnx.layer import Layer, imports
-from convolt.graph.from_onnx.ops.common import transpose, with_rank
+from convolt.graph.from_onnx.ops.common import full, transpose, with_rank
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.elementwise import apply
@@ -15,7 +17,11 @@ from convolt.graph.ops.views import reshape
 
 @imports("MatMul")
 def _matmul(layer: Layer) -> Node:
-    left, right = layer.inputs
+    return _product(*layer.inputs)
+
+
+def _product(left: Node, right: Node) -> Node:
+    """As NumPy's `matmul`, where a vector is a matrix whose axis of length 1 the result drops."""
     matrix = reshape(right, (right.size, 1)) if right.rank == 1 else right
     product = _multiply(with_rank(left, 2), matrix)
     rows, columns = product.shape[-2:-1] if left.rank > 1 else (), product.shape[-1:] if right.rank > 1 else ()
@@ -25,12 +31,13 @@ def _matmul(layer: Layer) -> Node:
 @imports("Gemm")
 def _gemm(layer: Layer) -> Node:
     left, right = layer.x, layer.input(1)
-    if (left.rank, right.rank) != (2, 2):
-        raise Error(f"it needs two matrices, not {format_shape(left.shape)} and {format_shape(right.shape)}")
+    if not left.rank or right.rank != 2:
+        raise Error(f"cannot multiply {format_shape(left.shape)} by {format_shape(right.shape)}")
     alpha, beta = layer.setting("alpha", 1.0), layer.setting("beta", 1.0)
-    left = transpose(left, (1, 0)) if layer.flag("transA") else left
+    if layer.flag("transA") and left.rank > 1:
+        left = transpose(left, (*range(left.rank - 2), left.rank - 1, left.rank - 2))
     right = transpose(right, (1, 0)) if layer.flag("transB") else right
-    product = _scaled(_multiply(left, right), alpha)
+    product = _scaled(_product(left, right), alpha)
     return apply("add", product, _scaled(layer.input(2), beta)) if layer.has(2) and beta else product
 
 
@@ -44,7 +51,11 @@ def _multiply(left: Node, right: Node) -> Node:
     if left.shape[-1] != right.shape[-2]:
         raise Error(f"cannot multiply matrices of {format_shape(left.shape)} and {format_shape(right.shape)}")
     rank = max(left.rank, right.rank)
-    if left.is_constant or not right.is_constant or math.prod(right.shape[:-2]) != 1 or not left.size * right.size:
+    if not left.shape[-1]:
+        return full(
+            (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1]), 0, "float32"
+        )
+    if left.is_constant or not right.is_constant or math.prod(right.shape[:-2]) != 1:
         return MatMul()(with_rank(left, rank), with_rank(right, rank))
     return with_rank(_as_convolution(left, reshape(right, right.shape[-2:])), rank)
 

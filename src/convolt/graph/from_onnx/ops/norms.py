@@ -25,10 +25,13 @@ def _softmax(layer: Layer) -> Node:
 @imports("BatchNormalization")
 def _batch_norm(layer: Layer) -> Node:
     layer.ignore("momentum")
-    if layer.flag("training_mode"):
-        raise Error("it is in training mode; export the model in eval mode")
-    x, gamma, beta, mean, variance = layer.inputs
-    scale = apply("divide", gamma, _deviation(variance, layer.setting("epsilon", 1e-5)))
+    (x, gamma, beta, mean, variance), epsilon = layer.inputs, layer.setting("epsilon", 1e-5)
+    if layer.flag("training_mode") if layer.opset >= 14 else any(layer.proto.output[1:]):
+        if not x.is_constant:
+            raise Error("it is in training mode; export the model in eval mode")
+        normal = Normalize((0, *range(2, x.rank)), epsilon)(x)  # this is how timm standardises filters
+        return _affine(normal, per_channel(gamma, x), per_channel(beta, x))
+    scale = apply("divide", gamma, _deviation(variance, epsilon))
     shift = apply("subtract", beta, apply("multiply", mean, scale))
     if x.rank > 1 and (layer.opset >= 9 or layer.flag("spatial", True)):
         scale, shift = per_channel(scale, x), per_channel(shift, x)

@@ -51,7 +51,12 @@ def _reshape(layer: Layer) -> Node:
         raise BakedSizeError(f"cannot reshape {format_shape(x.shape)} to {target}")
     if layer.exported_shape and (exported := _resolve(layer.exported_shape, target, zero_is_a_size)):
         is_baked = layer.constants.for_larger_activations(layer.input(1), 2).tolist()[1:] == target[1:]
-        if is_baked and not _changes_correspond(layer.exported_shape, x.shape, exported, shape):
+        absorbs_the_change = -1 in target and exported == shape  # as when height and width swap
+        if (
+            is_baked
+            and not absorbs_the_change
+            and not _changes_correspond(layer.exported_shape, x.shape, exported, shape)
+        ):
             raise BakedSizeError(
                 f"its target {target} was written for an input of {format_shape(layer.exported_shape)}"
             )

@@ -7,7 +7,7 @@ from itertools import accumulate
 from convolt.base.arrays import ceil_div, format_shape
 from convolt.base.errors import Error
 from convolt.graph.from_onnx.layer import Layer, axis_of, imports
-from convolt.graph.from_onnx.ops.common import concatenate, take_range
+from convolt.graph.from_onnx.ops.common import concatenate, full, take_range
 from convolt.graph.node import Node
 from convolt.graph.ops.indexing import Pad, PadMode
 
@@ -61,9 +61,12 @@ def _pad(layer: Layer) -> Node:
         raise Error(f"pads {pads} do not fit {len(axes)} axes")
     before, after = [0] * x.rank, [0] * x.rank
     for axis, first, last in zip(axes, pads, pads[len(axes) :], strict=False):
-        before[axis], after[axis] = max(first, 0), max(last, 0)
-        kept = x.shape[axis] + min(first, 0) + min(last, 0)
-        if kept < 0:
+        size, kept = first + x.shape[axis] + last, max(x.shape[axis] + min(first, 0) + min(last, 0), 0)
+        if size < 0:
             raise Error(f"pads {pads} crop more than all of {format_shape(layer.x.shape)}")
-        x = take_range(x, axis, max(-first, 0), kept)
+        before[axis] = min(max(first, 0), size)
+        after[axis] = size - kept - before[axis]
+        x = take_range(x, axis, max(-first, 0) if kept else 0, kept)
+    if not x.size and mode == "constant":
+        return full(tuple(map(sum, zip(before, x.shape, after, strict=True))), value, x.dtype)
     return Pad(tuple(before), tuple(after), mode, value)(x) if any(before + after) else x

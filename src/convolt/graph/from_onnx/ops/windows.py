@@ -145,7 +145,9 @@ def _pool_axes(x: Node, settings: Pool, axes: list[_Axis]) -> Node:
         window = (1, *(axis.taps for axis in axes))[-2:]
         return _like(replace(settings, window=(window[0], window[1]), **_geometry(axes))(_as_image(x)), x)
     batch, channels, depth = x.shape[:3]
-    planes = _pool_axes(reshape(x, (batch, channels * depth, *x.shape[3:])), settings, axes[1:])
+    planes = reshape(x, (batch, channels * depth, *x.shape[3:]))
+    if any(axis != _Axis() for axis in axes[1:]):
+        planes = _pool_axes(planes, settings, axes[1:])
     stacked = reshape(planes, (batch, channels, depth, math.prod(planes.shape[2:])))
     pooled = _pool_axes(stacked, settings, [axes[0], _Axis()])
     return reshape(pooled, (*pooled.shape[:3], *planes.shape[2:]))
