@@ -10,7 +10,17 @@ import pytest
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.normalize import LRN
-from tests.support.onnx_text import assert_close, checked, inputs_for, kernels, model_of, noise, runtime_results
+from tests.support.onnx_text import (
+    assert_close,
+    checked,
+    imported,
+    inputs_for,
+    kernels,
+    model_of,
+    noise,
+    runtime_results,
+)
+from tests.support.running import run_graph
 
 IMAGE = (2, 4, 6, 4)
 CONSTANTS = {
@@ -138,8 +148,7 @@ def test_a_large_map_is_still_flattened():
     assert graph.outputs["y"].inputs[0].inputs[1].shape == (3, 544, 1, 1)
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_random_graphs_keep_their_meaning_at_every_batch(seed):
+def random_model(seed):
     """Each step keeps the shape, so that any tensor can feed any later one."""
     steps = [
         "{y} = Conv({a}, w)",
@@ -164,7 +173,19 @@ def test_random_graphs_keep_their_meaning_at_every_batch(seed):
         name = f"y{index}" if index == 11 or chance.random() < 0.1 else f"t{index}"
         lines.append(chance.choice(steps).format(y=name, a=chance.choice(names[-2:]), b=chance.choice(names[-4:])))
         names.append(name)
-    model = model_of(" ".join(lines), ("N", *IMAGE[1:]), **CONSTANTS)
+    return model_of(" ".join(lines), ("N", *IMAGE[1:]), **CONSTANTS)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_graphs_through_the_kernels(gpu, seed):
+    model, inputs = random_model(seed), {"x": noise(*IMAGE)}
+    found = run_graph(imported(model, (3, *IMAGE[1:])), inputs, precision="fp32", rewrite=True)
+    assert_close(found, runtime_results(model, inputs), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_graphs_keep_their_meaning_at_every_batch(seed):
+    model = random_model(seed)
     graph = checked(model, (1 + seed % 2, *IMAGE[1:]), tolerance=1e-4).with_batch(3)
     assert graph.inputs["x"].shape[0] == 3
     assert_close(graph.evaluate(inputs_for(graph)), runtime_results(model, inputs_for(graph)), tolerance=1e-4)

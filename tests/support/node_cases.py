@@ -23,7 +23,7 @@ _FIRST_PARAMETER = {
 }
 
 # Why a case is left out, as docs/ops.md says it, and the names of those cases. All but the last are refused.
-CONTRADICTS_RUNTIME = "The case counts overhang in an average; ONNX Runtime and convolt do not"
+CONTRADICTS_RUNTIME = "ONNX Runtime agrees with convolt and not with the case"
 LEFT_OUT = {
     "bfloat16, string, 8-bit and narrower float, or 4-bit and narrower integer tensors": (
         r"(?i)bfloat16|string|float[468]e|int[24](?!\d)"
@@ -38,6 +38,8 @@ LEFT_OUT = {
     "The case's model is opset 1": r"^not_\dd$",
     CONTRADICTS_RUNTIME: r"^averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True$",
 }
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):  # that release corrected two cases
+    LEFT_OUT[CONTRADICTS_RUNTIME] += r"|^resize_downsample_scales_(cubic|linear)_align_corners$"
 
 
 @dataclass

@@ -7,6 +7,7 @@ from convolt.base.errors import Error
 from convolt.graph.from_onnx import import_model, why_batch_is_fixed
 from convolt.rewrites import optimise
 from tests.support.onnx_text import assert_close, checked, imported, inputs_for, model_of, noise, runtime_results
+from tests.support.running import run_graph
 
 CONSTANTS = {"rest": [-1], "zero": [0], "one": [1], "table": noise(1, 2, 5), "tail": [2, 5], "flat": [1, -1]}
 BATCH = "n = Shape<end=1>(x)"
@@ -64,6 +65,12 @@ def test_a_batch_fixed_in_the_file_is_freed(body):
     one_by_one = np.concatenate([runtime_results(model, {"x": sample[None]})["y"] for sample in x])
     assert graph.batch == 4
     assert_close(graph.evaluate({"x": x}), {"y": one_by_one})
+
+
+def test_a_constant_joined_to_each_sample_follows_the_batch_at_run_time(gpu):
+    graph, x = imported(model_with("y = Concat<axis=1>(table, x)", batch=1), (4, 3, 5)), noise(3, 3, 5)
+    expected = np.concatenate([CONSTANTS["table"].repeat(3, 0), x], 1)
+    assert np.array_equal(run_graph(graph, {"x": x}, rewrite=True)["y"], expected)
 
 
 def test_a_fixed_batch_whose_samples_mix_refuses_another():
