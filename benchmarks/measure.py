@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 import torch._inductor.config
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import convolt
+from benchmarks.blocks import Conv
 from benchmarks.timing import as_cuda_graph, milliseconds
-from benchmarks.workloads import Conv, make
+from benchmarks.workloads import make
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,12 @@ class Shared:
 def export(model: nn.Module, x: Tensor, path: Path) -> Path:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(model, (x[:1],), path, dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+        open_batch = {"x": {0: "batch"}} if len(x) > 1 else None
+        torch.onnx.export(model, (x[:1],), path, dynamo=False, input_names=["x"], dynamic_axes=open_batch)
     return path
 
 
-def compile_like_the_peers(model: Path, shape: tuple[int, ...]) -> convolt.Engine:
+def compile_like_the_peers(model: Path | onnx.ModelProto, shape: tuple[int, ...]) -> convolt.Engine:
     """Float16 and channels last, in and out."""
     source = convolt.Input(shape, dtype="float16", layout="channels_last")
     return convolt.compile(model, source, output_dtype="float16", output_layout="channels_last", device="cuda")
@@ -62,7 +65,7 @@ def _measure(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared
     model, x = make(row["name"])
     onnx_file = export(model, x, folder / "model.onnx")
     x = x.to("cuda", torch.half, memory_format=torch.channels_last)
-    stream = torch.cuda.current_stream().cuda_stream
+    stream = torch.cuda.current_stream()
 
     shared.barrier.wait()
     started = time.perf_counter()
@@ -80,7 +83,7 @@ def _measure(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared
         row["gflop"] = round(counter.get_total_flops() / 1e9, 1)
         torch.backends.cudnn.benchmark = with_peers
         model = model.to(torch.half, memory_format=torch.channels_last)
-        row["torch_fp16_error"] = _relative_error(model(x), exact)
+        row["torch_fp16_error"] = relative_error(model(x), exact)
         if with_peers:
             runs["cudnn"] = as_cuda_graph(lambda: model(x))
             Conv.fused = True
@@ -98,7 +101,7 @@ def _measure(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared
     shared.barrier.wait()
     with shared.gpu:
         row["ms"] = {runner: round(milliseconds(run), 4) for runner, run in runs.items()}
-        row["relative_error"] = _relative_error(bound.outputs, exact)
+        row["relative_error"] = relative_error(bound.outputs, exact)
         row["accurate"] = row["relative_error"] <= 2 * row["torch_fp16_error"] + 1e-3
         if row["ms"]["convolt"] < 1:
             row["numpy_to_numpy_ms"] = _host_milliseconds(engine, x.cpu().numpy())
@@ -114,7 +117,7 @@ def _host_milliseconds(engine: convolt.Engine, x: Any) -> float:
     return round(1000 * statistics.median(once() for _ in range(200)), 4)
 
 
-def _relative_error(got: Any, want: Any) -> float:
+def relative_error(got: Any, want: Any) -> float:
     """L2, of the worst output."""
     pairs = zip(*(each if isinstance(each, (tuple, list)) else [each] for each in (got, want)), strict=True)
     errors = torch.stack([(a.float() - b).norm() / b.norm() for a, b in pairs])

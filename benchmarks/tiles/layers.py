@@ -9,6 +9,7 @@ from convolt.graph.node import Node, graph_input
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.elementwise import WithEpilogue
 from convolt.graph.ops.formula import Formula, Step
+from convolt.kernels.conv_hopper import layer as conv_layer
 from convolt.kernels.job import Job
 from convolt.kernels.view import View
 
@@ -29,7 +30,7 @@ class Layer:
     stride: int
     residual: bool
 
-    def job(self, target: Target, views: dict[Node, View]) -> Job:
+    def lowered(self, target: Target, views: dict[Node, View]) -> conv_layer.Layer:
         """As it would be inside a network. Each tensor that the kernel asks for is added to `views`."""
 
         def view_of(node: Node) -> View:
@@ -54,7 +55,9 @@ class Layer:
             *[tensor(*conv.shape(image, filters))] * self.residual,
         ]
         node = WithEpilogue(conv, _BIAS_SKIP_RELU if self.residual else _BIAS_RELU)(image, filters, *operands)
-        return Job(node, view_of(node), view_of, target, "fp16")
+        lowered = conv_layer.Layer.of(Job(node, view_of(node), view_of, target, "fp16"))
+        assert lowered
+        return lowered
 
 
 def workload_layers(name: str) -> list[Layer]:

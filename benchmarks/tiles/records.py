@@ -6,7 +6,6 @@ from pathlib import Path
 
 from benchmarks.tiles.layers import Layer
 from convolt.base.target import Target
-from convolt.kernels.conv_hopper.lowering import describe
 from convolt.kernels.conv_hopper.tiling import Schedule, Tiling, Walk
 
 SWEEP = Path(__file__).parents[1] / "results" / "tiles.jsonl"
@@ -22,7 +21,7 @@ class Record:
         return json.dumps({"layer": astuple(self.layer), "timings": timings}, separators=(",", ":"))
 
     def schedules(self, target: Target) -> list[tuple[Schedule, float]]:
-        problem = describe(self.layer.job(target, {}))
+        problem = self.layer.lowered(target, {}).problem
         return [(Schedule(problem, tiling, target), time) for tiling, time in self.microseconds.items()]
 
 

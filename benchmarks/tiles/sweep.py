@@ -16,9 +16,9 @@ from convolt.base.arrays import itemsize, round_up
 from convolt.base.target import Target
 from convolt.compiler import nvrtc
 from convolt.graph.node import Node
-from convolt.kernels.conv_hopper.candidates import candidates
-from convolt.kernels.conv_hopper.chooser import microseconds
-from convolt.kernels.conv_hopper.lowering import call_for, describe
+from convolt.kernels.conv_hopper.chooser import ranked
+from convolt.kernels.conv_hopper.cost import microseconds
+from convolt.kernels.conv_hopper.lowering import call_for
 from convolt.kernels.conv_hopper.tiling import Schedule
 from convolt.kernels.view import View
 from convolt.plan.plan import Buffer, KernelImage, Launch, Plan, Program
@@ -33,7 +33,7 @@ _NOISE = np.random.default_rng(0).normal(0, 0.3, 2**21).astype(np.float16)
 def build(layer: Layer, schedule: Schedule) -> tuple[Program, str]:
     """The layer several times in a row, each waiting for the one before, as in a network."""
     views: dict[Node, View] = {}
-    call = call_for(layer.job(schedule.target, views), schedule)
+    call = call_for(layer.lowered(schedule.target, views), schedule)
     buffers, end = {}, 0
     for view in views.values():
         size = round_up(view.shape[0] * view.strides[0] * itemsize(view.dtype), 1024)
@@ -61,8 +61,8 @@ def time_one_launch(program: Program, device: Device) -> float:
 
 def leading(layer: Layer, target: Target, count: int) -> Sequence[Schedule]:
     """Most are the cost model's favourites. The rest are spread over the others, so that a new fit can correct it."""
-    ranked = sorted(candidates(describe(layer.job(target, {})), target), key=microseconds)
-    favourites, others = ranked[: count * 2 // 3], ranked[count * 2 // 3 : 4 * count]
+    order = ranked(layer.lowered(target, {}).problem, target)
+    favourites, others = order[: count * 2 // 3], order[count * 2 // 3 : 4 * count]
     return favourites + others[:: max(len(others) * 3 // count, 1)][: count - len(favourites)]
 
 

@@ -84,7 +84,7 @@ class Network:
 
 @pytest.fixture
 def towers_always(monkeypatch):
-    monkeypatch.setattr("convolt.compiler.program.beats_separate_layers", arrangement.choose_arrangement)
+    monkeypatch.setattr("convolt.compiler.specialise.beats_separate_layers", arrangement.arrangements)
 
 
 def check(network, graph, batches):
@@ -128,7 +128,7 @@ def test_a_board_network_is_one_tower_and_two_heads(gpu, towers_always, block, b
     ],
 )
 def test_teams_take_boards_in_rounds_and_a_nan_stays_in_its_own(gpu, towers_always, monkeypatch, board, shape, batch):
-    monkeypatch.setattr(arrangement, "choose_arrangement", lambda *place: arrangement.Arrangement(*place, *shape))
+    monkeypatch.setattr(arrangement, "arrangements", lambda *place: [arrangement.Arrangement(*place, *shape)])
     network = Network(batch, 32, board, 32)
     graph = network.graph({"y": network.excited(network.input)})
     arrays = network.sample()

@@ -2,7 +2,6 @@
 struct Nested { int small; struct { float step; i64 count; } inner; int last; };
 
 KERNEL(32, 1) probe(int unit, const float* x, Nested nested, const float* bias, float* y) {
-  let_later_kernels_start();
   wait_for_earlier_kernels();
   float extra = nested.inner.step + nested.small + nested.last;
 #if __CUDA_ARCH__ >= 900

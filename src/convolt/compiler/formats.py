@@ -7,6 +7,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
+from convolt.graph.ops.conv_variants import JoinedConv, PhaseConv
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.normalize import Moments
 from convolt.graph.ops.tower import Tower
@@ -34,7 +35,15 @@ PIXELS = Format("float16", _CHANNELS_LAST, padded=True)
 
 
 def is_convolution(node: Node) -> bool:
-    return isinstance(split_epilogue(node)[0], (Conv, ConvTranspose, Tower))
+    return isinstance(split_epilogue(node)[0], (Conv, ConvTranspose, JoinedConv, PhaseConv, Tower))
+
+
+def images_of(node: Node) -> tuple[Node, ...]:
+    """The inputs that a convolution slides its filters over."""
+    if not is_convolution(node):
+        return ()
+    core, inputs, _, _ = split_epilogue(node)
+    return inputs[::2] if isinstance(core, JoinedConv) else inputs[:1]
 
 
 def feeding_convolutions(graph: Graph) -> set[Node]:
@@ -51,7 +60,7 @@ def choose_formats(graph: Graph, precision: Precision, input_strides: dict[Node,
     feeding = feeding_convolutions(graph)
     formats: dict[Node, Format] = {}
     for node in graph.nodes:
-        read_as_image = any(is_convolution(user) and user.inputs[0] is node for user in graph.users[node])
+        read_as_image = any(node in images_of(user) for user in graph.users[node])
         if node in input_strides:
             order = _by_falling_stride(input_strides[node])
         elif read_as_image or is_convolution(node):

@@ -23,9 +23,11 @@ def kernel_key(source: KernelSource, target: Target) -> str:
 
 
 def cache_folder() -> Path:
+    if chosen := os.environ.get("CONVOLT_CACHE"):
+        return Path(chosen)
     import platformdirs
 
-    return Path(os.environ.get("CONVOLT_CACHE") or platformdirs.user_cache_dir("convolt"))
+    return platformdirs.user_cache_path("convolt")
 
 
 def build_images(sources: Sequence[KernelSource], target: Target) -> list[KernelImage]:

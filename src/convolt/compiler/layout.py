@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from convolt.base.arrays import Precision, itemsize
-from convolt.compiler.formats import PIXEL_ALIGNMENT, PIXELS, Format, choose_formats, is_convolution
+from convolt.compiler.formats import PIXEL_ALIGNMENT, PIXELS, Format, choose_formats, images_of
 from convolt.compiler.strides import VIEW_OPS, same_place, view_after, view_before
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node, graph_input
@@ -67,6 +67,10 @@ def lay_out(
     return placer.layout
 
 
+def _only_advances(view: View) -> bool:
+    return all(stride > 0 or size == 1 for size, stride in zip(view.shape, view.strides, strict=True))
+
+
 class _Placer:
     def __init__(
         self, graph: Graph, precision: Precision, inputs: Mapping[str, Port], store_constant: Callable[[Node], View]
@@ -106,8 +110,8 @@ class _Placer:
                     self._offer_home(part, place, self.graph.has_one_user(part))
             elif isinstance(node.op, VIEW_OPS) and node in self.homes:
                 (source,) = node.inputs
-                if place := view_before(node.op, self.homes[node], source.shape, self.rows(source)):
-                    self._offer_home(source, place, self.graph.has_one_user(source) and self._is_private(node))
+                if before := view_before(node.op, self.homes[node], source.shape, self.rows(source)):
+                    self._offer_home(source, before, self.graph.has_one_user(source) and self._is_private(node))
 
     def _is_private(self, node: Node) -> bool:
         """Whether the only one to read this node's home is whoever offered it."""
@@ -154,8 +158,8 @@ class _Placer:
                 self.placed[node] = self.bring(node, self.homes[node])
         else:
             inputs = {source: self.placed[source] for source in node.inputs if not source.is_constant}
-            if is_convolution(node) and not isinstance(node.op, Tower) and node.inputs[0] in inputs:
-                inputs[node.inputs[0]] = self._readable_by_convolution(node.inputs[0])
+            if not isinstance(node.op, Tower):  # which reads its input once, from any layout
+                inputs |= {image: self._readable_by_convolution(image) for image in images_of(node) if image in inputs}
             self.placed[node] = self._add_task(node, inputs, self.homes.get(node) or self._own_buffer(node))
 
     def _own_buffer(self, node: Node) -> View:
@@ -182,7 +186,7 @@ class _Placer:
 
     def _readable_by_convolution(self, image: Node) -> _Placed:
         view = self.placed[image].view
-        is_pixels = view.dtype == PIXELS.dtype and view.has_vectors(1, PIXEL_ALIGNMENT) and min(view.strides) >= 0
+        is_pixels = view.dtype == PIXELS.dtype and view.has_vectors(1, PIXEL_ALIGNMENT) and _only_advances(view)
         if is_pixels or self.precision != "fp16" or image.shape[1] <= _GATHERED_CHANNELS:
             return self.placed[image]
         if image not in self.as_pixels:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from convolt.base.arrays import Precision, itemsize
 from convolt.base.target import Target
@@ -12,13 +12,15 @@ from convolt.compiler.layout import Task, lay_out, port_buffer
 from convolt.compiler.ordering import order_launches
 from convolt.compiler.weights import WeightStore
 from convolt.graph.graph import Graph
+from convolt.graph.node import Node
 from convolt.kernels.families import choose_kernel
 from convolt.kernels.job import Call, Job
 from convolt.kernels.source import KernelSource
+from convolt.kernels.view import View
 from convolt.plan.arguments import Address, Argument, Struct, TensorMap
 from convolt.plan.plan import Buffer, Launch, Plan, Port
 
-_FILLS_THE_GPU = 0  # output elements
+_FILLS_THE_GPU = 2**22  # output elements
 
 
 def make_plan(
@@ -28,10 +30,11 @@ def make_plan(
     inputs: Mapping[str, Port],
     outputs: Mapping[str, Port],
     weights: WeightStore,
+    rank_of: Callable[[int], int],
 ) -> tuple[Plan, dict[str, KernelSource]]:
     """The plan, and the sources of the kernels that it names."""
     layout = lay_out(graph, precision, inputs, outputs, weights.store)
-    calls = [_choose(task, target, precision, weights) for task in layout.tasks]
+    calls = [_choose(task, target, precision, weights, rank_of(index)) for index, task in enumerate(layout.tasks)]
     ordering = order_launches(
         [task.needs for task in layout.tasks], [task.node.size >= _FILLS_THE_GPU for task in layout.tasks]
     )
@@ -67,9 +70,11 @@ def make_plan(
     return plan, {key: source for source, key in keys.items()}
 
 
-def _choose(task: Task, target: Target, precision: Precision, weights: WeightStore) -> Call:
-    job = Job(task.node, task.output, lambda node: task.inputs.get(node) or weights.store(node), target, precision)
-    return choose_kernel(job)
+def _choose(task: Task, target: Target, precision: Precision, weights: WeightStore, rank: int) -> Call:
+    def view_of(node: Node) -> View:
+        return task.inputs.get(node) or weights.store(node)
+
+    return choose_kernel(Job(task.node, task.output, view_of, target, precision, rank))
 
 
 def _buffers_of(arguments: Iterable[Argument]) -> Iterator[str]:

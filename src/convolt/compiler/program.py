@@ -1,24 +1,25 @@
 """The compiler's front door."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from convolt.base.arrays import Layout, Precision
 from convolt.base.target import Target
 from convolt.compiler import images
 from convolt.compiler.planning import make_plan
+from convolt.compiler.specialise import specialise
 from convolt.compiler.weights import WeightStore
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.kernels.source import KernelSource
-from convolt.kernels.tower.arrangement import beats_separate_layers
 from convolt.plan.plan import Port, Program
 from convolt.rewrites import optimise
-from convolt.rewrites.dense_chains import fuse_dense_chains
-from convolt.rewrites.groups import merge_narrow_groups
-from convolt.rewrites.towers import fuse_towers
+
+# For the plan of a batch and one of its launches, the `Job.rank` to build it with.
+RankOf = Callable[[int, int], int]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def build_program(
     outputs: Mapping[str, Storage],
     batches: Sequence[int] | None = None,
     rewrite: bool = True,
+    rank_of: RankOf = lambda batch, launch: 0,
 ) -> Program:
     """One plan for each of `batches` (by default the graph's own), with their kernels compiled and weights packed."""
     if rewrite:
@@ -47,9 +49,9 @@ def build_program(
     for batch in sorted(batches or [graph.batch]):
         sized = graph if batch == graph.batch else graph.with_batch(batch)
         if rewrite:
-            sized = _fuse_for_target(sized, target, precision)
+            sized = specialise(sized, target, precision)
         ports = _ports(sized.inputs, inputs), _ports(sized.outputs, outputs)
-        plan, plan_sources = make_plan(sized, target, precision, *ports, weights)
+        plan, plan_sources = make_plan(sized, target, precision, *ports, weights, partial(rank_of, batch))
         program.plans.append(plan)
         sources |= plan_sources
 
@@ -59,14 +61,6 @@ def build_program(
         program.kernels = dict(zip(sources, images.build_images(list(sources.values()), target), strict=True))
         program.weights = dict(zip(used, packed, strict=True))
     return program
-
-
-def _fuse_for_target(graph: Graph, target: Target, precision: Precision) -> Graph:
-    """The rewrites whose worth depends on the GPU and the batch."""
-    if target.tier != "hopper" or precision != "fp16":
-        return graph
-    graph = merge_narrow_groups(graph)
-    return fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))
 
 
 def _ports(nodes: Mapping[str, Node], storage: Mapping[str, Storage]) -> dict[str, Port]:

@@ -1,7 +1,8 @@
 """What the compiler asks of a kernel family, and what it gets back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from convolt.base.arrays import Precision
 from convolt.base.target import Target
@@ -10,6 +11,8 @@ from convolt.kernels.source import KernelSource
 from convolt.kernels.view import View
 from convolt.plan.arguments import Argument
 from convolt.plan.expr import Size
+
+Candidate = TypeVar("Candidate")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Job:
     view_of: Callable[[Node], View]
     target: Target
     precision: Precision
+    rank: int = 0  # which of a family's candidates to take: 0 is its favourite, and tuning tries the next ones
+
+    def pick(self, best_first: Sequence[Candidate]) -> Candidate:
+        return best_first[min(self.rank, len(best_first) - 1)]
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,17 @@ from collections.abc import Callable
 
 from convolt.graph.graph import Graph
 from convolt.rewrites.activations import name_activations
+from convolt.rewrites.concats import join_whole_tensors
 from convolt.rewrites.dense import convolve_instead_of_flatten
 from convolt.rewrites.epilogues import fuse_epilogues
 from convolt.rewrites.formulas import merge_elementwise, merge_unary_elementwise
+from convolt.rewrites.group_norm import keep_channels_in_group_norm
 from convolt.rewrites.large_groups import split_large_groups
 from convolt.rewrites.lrn import recognise_lrn
 from convolt.rewrites.padding import fold_padding
 from convolt.rewrites.scale_and_shift import fold_scale_and_shift
 from convolt.rewrites.sharing import share_common_nodes
-from convolt.rewrites.transposed_conv import fold_crops, split_transposed_convs
+from convolt.rewrites.transposed_conv import fold_crops
 from convolt.rewrites.views import hoist_elementwise_over_views, simplify_views
 
 RULES: tuple[Callable[[Graph], Graph], ...] = (
@@ -20,8 +22,8 @@ RULES: tuple[Callable[[Graph], Graph], ...] = (
     simplify_views,
     recognise_lrn,
     name_activations,
+    keep_channels_in_group_norm,
     hoist_elementwise_over_views,
-    simplify_views,
     fold_padding,
     convolve_instead_of_flatten,
     fold_scale_and_shift,
@@ -32,7 +34,7 @@ RULES: tuple[Callable[[Graph], Graph], ...] = (
     fold_crops,
     merge_elementwise,
     fuse_epilogues,
-    split_transposed_convs,
+    join_whole_tensors,
 )
 
 

@@ -7,12 +7,14 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
+from convolt.graph.ops.conv_variants import PhaseConv
 from convolt.graph.ops.elementwise import Elementwise, WithEpilogue, split_epilogue
 from convolt.graph.ops.phases import PhaseFilters, Phases
 from convolt.graph.ops.views import Concat, Repeat, Slice, Transpose, reshape
 from convolt.rewrites.driver import IsPrivate, layers_of, rewrite
 
 _MOST_LAUNCHES = 4
+_WIDE = 32  # channels of a group
 _FILLS_THE_GPU = 2**19  # output elements of one launch
 _MOST_WASTE = 4  # taps computed for each that is needed
 
@@ -38,17 +40,21 @@ def _crop_as_pads(node: Node, is_private: IsPrivate) -> Node | None:
     return finished(*inputs, *parts, layers=layers_of([whole, node]))
 
 
-def split_transposed_convs(graph: Graph) -> Graph:
-    return rewrite(graph, lambda node, _: _as_phases(node))
+def split_transposed_convs(graph: Graph, can_scatter: bool = False) -> Graph:
+    """`can_scatter`: the target has a kernel for `PhaseConv`."""
+    return rewrite(graph, lambda node, _: _as_phases(node, can_scatter))
 
 
-def _as_phases(node: Node) -> Node | None:
+def _as_phases(node: Node, can_scatter: bool) -> Node | None:
     op, inputs, _, _ = split_epilogue(node)
     if not isinstance(op, ConvTranspose) or _has_own_kernel(op, node):
         return None
     image, filters = inputs
     rows, columns = (Phases.of(op, image, filters, axis) for axis in range(2))
-    if _phases_are_better_apart(op, node, rows, columns):
+    is_spread = _taps_are_spread(rows, columns)
+    if can_scatter and not is_spread and (op.groups == 1 or filters.shape[0] // op.groups % _WIDE == 0):
+        return _one_scattering_conv(node, rows, columns)
+    if is_spread or _phases_are_better_apart(op, node, rows, columns):
         return _a_conv_for_each_phase(node, *(Phases.of(op, image, filters, axis, aligned=True) for axis in range(2)))
     return _one_conv_for_all_phases(node, op.groups, rows, columns)
 
@@ -58,14 +64,25 @@ def _has_own_kernel(op: ConvTranspose, node: Node) -> bool:
     return is_depthwise and op.dilations == (1, 1)
 
 
+def _taps_are_spread(rows: Phases, columns: Phases) -> bool:
+    """A dilation can put the taps of different phases so far apart that one filter for all is mostly zeros."""
+    needed_taps = math.prod(math.ceil(axis.filter_length / axis.stride) for axis in (rows, columns))
+    return rows.taps * columns.taps > _MOST_WASTE * needed_taps
+
+
 def _phases_are_better_apart(op: ConvTranspose, node: Node, rows: Phases, columns: Phases) -> bool:
     """Apart, they multiply no zeros and write straight to their places, but each is a launch that reads the input."""
     count, group_outputs = rows.count * columns.count, node.shape[1] // op.groups
-    needed_taps = math.prod(math.ceil(axis.filter_length / axis.stride) for axis in (rows, columns))
-    if rows.taps * columns.taps > _MOST_WASTE * needed_taps:  # a dilation has spread the phases' taps far apart
-        return True
-    is_wide = group_outputs >= 32 and group_outputs % 8 == 0
+    is_wide = group_outputs >= _WIDE and group_outputs % 8 == 0
     return count <= _MOST_LAUNCHES and is_wide and node.size >= count * _FILLS_THE_GPU
+
+
+def _one_scattering_conv(node: Node, rows: Phases, columns: Phases) -> Node:
+    _, _, epilogue, operands = split_epilogue(node)
+    deep = _phase_conv(node, rows, columns, None)
+    assert isinstance(deep.op, Conv)
+    op = PhaseConv(deep.op, (rows.count, columns.count), (rows.shift, columns.shift), (node.shape[2], node.shape[3]))
+    return (WithEpilogue(op, epilogue) if isinstance(node.op, WithEpilogue) else op)(*deep.inputs, *operands)
 
 
 def _one_conv_for_all_phases(node: Node, groups: int, rows: Phases, columns: Phases) -> Node:

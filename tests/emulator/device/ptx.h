@@ -68,7 +68,6 @@ template <class T> INLINE T shuffle(T value, int lane) {
 template <class T> INLINE T shuffle_xor(T value, int mask) {
   return emulator::same_bits<T>(emulator::shuffle_bits_xor(emulator::same_bits<u64>(value), mask));
 }
-INLINE void let_later_kernels_start() {}
 
 #if __CUDA_ARCH__ == 900
 // ---- Hopper

@@ -7,7 +7,6 @@ using Filters = Tensor<float, int, 1, 0, QUAD, Access::WHOLE, false>;
 
 KERNEL(THREADS, RESIDENT) conv_fma(Input input, const float* filters, Epilogue epilogue, Counter<3> pixels, int height,
                                    int width, int pad_y, int pad_x) {
-  let_later_kernels_start();
   const int first_column = blockIdx.x % COLUMN_TILES * COLUMNS, group = blockIdx.x / COLUMN_TILES % GROUPS;
   const int first_pixel = blockIdx.x / (COLUMN_TILES * GROUPS) * ROWS;
   filters += i64(group) * DEPTH * FILTER_PITCH + first_column;

@@ -12,7 +12,7 @@ from convolt.kernels.conv_hopper.tiling import Schedule, Tiling, Walk
 _WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256)  # those in ptx.cuh
 # Warpgroups a team, blocks a warpgroup, teams, and resident blocks.
 _SHAPES = ((1, 1, 1, 1), (1, 1, 1, 2), (2, 1, 1, 1), (2, 1, 1, 2), (2, 2, 1, 1), (1, 2, 1, 2), (1, 2, 2, 1), (1, 1, 2, 1), (1, 4, 2, 1))  # fmt: skip
-_SPARE_REGISTERS = 40  # beside the sums
+_SPARE_REGISTERS, _REGISTERS_A_BLOCK = 24, 8  # beside the sums
 _GATHER_REGISTERS = 96
 
 # What the fields of a tensor map can hold.
@@ -79,7 +79,11 @@ def _im2col_reaches(problem: Problem) -> bool:
 def _is_legal(schedule: Schedule) -> bool:
     problem, tiling = schedule.problem, schedule.tiling
     sums = tiling.blocks * tiling.columns // 2
-    if max(sums + _SPARE_REGISTERS, _GATHER_REGISTERS if tiling.fold else 0) > tiling.registers or sums > 128:
+    if (
+        max(sums + _SPARE_REGISTERS + _REGISTERS_A_BLOCK * tiling.blocks, _GATHER_REGISTERS if tiling.fold else 0)
+        > tiling.registers
+        or sums > 128
+    ):
         return False
     if tiling.fold:
         return True

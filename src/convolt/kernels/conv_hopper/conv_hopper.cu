@@ -12,11 +12,12 @@ constexpr int BARRIERS_AT = STAGING_AT + MULTIPLYING_WARPS * WARP_STAGING_BYTES;
 constexpr int TURNS_AT = BARRIERS_AT + PixelRing::BARRIER_BYTES + FilterRing::BARRIER_BYTES, PARTIAL_SUM_BARRIER_AT = TURNS_AT + 16;
 static_assert(PARTIAL_SUM_BARRIER_AT + 8 <= SHARED_BYTES, "tiling.py counts shared memory differently");
 
+using Sums = float[BLOCKS][TILE_COLUMNS / 2];
+
 struct Multiplier {
   PixelRing pixels;
   FilterRing filters;
   int warpgroup, pitch;  // `pitch`: loaded rows from one line of the image to the next
-  float sums[BLOCKS][TILE_COLUMNS / 2];
   // A slot is released one step late, when the product that reads it is known to be over.
   u32 held_pixels, held_filters;
 
@@ -32,7 +33,7 @@ struct Multiplier {
     return swizzled_operand<ROW_BYTES>(pixels.data(), (WALK == PATCH ? PATCH_PITCH : 8) * ROW_BYTES) + (row + shift) * ROW_BYTES;
   }
 
-  template <int CHANNELS> INLINE void multiply_chunk(bool is_first) {
+  template <int CHANNELS> INLINE void multiply_chunk(Sums& sums, bool is_first) {
 #pragma unroll 1
     for (int first_tap = 0; first_tap < TAPS; first_tap += SLOT_TAPS) {
       filters.wait_until_full();
@@ -56,15 +57,15 @@ struct Multiplier {
     }
   }
 
-  INLINE void start_tile() {
+  INLINE void start_tile(Sums& sums) {
     constexpr int WHOLE_CHUNKS = LAST_CHUNK == CHUNK ? OWN_CHUNKS : OWN_CHUNKS - 1;
     if (FILTERS_STAY) filters.phase = 0;
 #pragma unroll 1
-    for (int chunk = 0; chunk < WHOLE_CHUNKS; chunk++) multiply_chunk<CHUNK>(chunk == 0);
-    if constexpr (WHOLE_CHUNKS < OWN_CHUNKS) multiply_chunk<LAST_CHUNK>(WHOLE_CHUNKS == 0);
+    for (int chunk = 0; chunk < WHOLE_CHUNKS; chunk++) multiply_chunk<CHUNK>(sums, chunk == 0);
+    if constexpr (WHOLE_CHUNKS < OWN_CHUNKS) multiply_chunk<LAST_CHUNK>(sums, WHOLE_CHUNKS == 0);
   }
 
-  INLINE void finish_tile() {
+  INLINE void finish_tile(Sums& sums) {
     mma_wait<0>();
     pin(sums);
     release();
@@ -74,7 +75,7 @@ struct Multiplier {
 };
 
 // Each block of the cluster adds up its own share of the columns, always in the same order.
-INLINE void add_across_cluster(const float (&partial)[BLOCKS][TILE_COLUMNS / 2], float (&total)[BLOCKS][OWN_COLUMNS / 2]) {
+INLINE void add_across_cluster(const Sums& partial, float (&total)[BLOCKS][OWN_COLUMNS / 2]) {
   constexpr int QUADS = OWN_COLUMNS / 8;
   const u32 barrier = shared_address(shared_memory()) + PARTIAL_SUM_BARRIER_AT;
   const auto slot = [](int sender, int quad) {
@@ -105,9 +106,8 @@ INLINE void add_across_cluster(const float (&partial)[BLOCKS][TILE_COLUMNS / 2],
     }
 }
 
-KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, const char* packed_filters, GRID_CONSTANT Operands operands,
-                                      GRID_CONSTANT Geometry geometry) {
-  let_later_kernels_start();
+KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT Source second_input, const char* packed_filters,
+                                      GRID_CONSTANT Operands operands, GRID_CONSTANT Geometry geometry) {
   const u32 base = shared_address(shared_memory());
   const PixelRing pixels{base, base + BARRIERS_AT};
   const FilterRing filters{base + FILTERS_AT, pixels.barriers + PixelRing::BARRIER_BYTES};
@@ -130,7 +130,7 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, const char* pa
     return;
   }
   if (warp >= MULTIPLYING_WARPS) {
-    if (GATHERS || elect_one()) load_pixels(pixels, input, geometry);
+    if (GATHERS || elect_one()) load_pixels(pixels, input, second_input, geometry);
     return;
   }
 
@@ -145,21 +145,22 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, const char* pa
     epilogue.prefetch_residual();
 
     if (TEAMS > 1) barrier_wait(base + TURNS_AT + 8 * team, turn_parity);
-    multiplier.start_tile();
+    Sums sums;  // the first product overwrites them
+    multiplier.start_tile(sums);
     if (TEAMS > 1) {
       if (lane == 0) barrier_arrive(base + TURNS_AT + 8 * (team ^ 1));
       turn_parity ^= 1;
       multiplier.skip_tile();
     }
-    multiplier.finish_tile();
+    multiplier.finish_tile(sums);
 
     if constexpr (SPLIT > 1) {
       float total[BLOCKS][OWN_COLUMNS / 2];
-      add_across_cluster(multiplier.sums, total);
+      add_across_cluster(sums, total);
       epilogue.finish(total);
       return;  // a cluster has one tile
     } else {
-      epilogue.finish(multiplier.sums);
+      epilogue.finish(sums);
     }
   }
 }

@@ -22,8 +22,11 @@ INLINE void load_filters(FilterRing ring, const char* filters, const Geometry& g
 }
 
 // One thread, with TMA, which also supplies the zeros of the padding and of channels past the last.
-INLINE void load_pixels(PixelRing ring, const TensorMap& input, const Geometry& geometry) {
-  prefetch_tensor_map(input);
+// The channels from SECOND_STARTS on come from the second input.
+INLINE void load_pixels(PixelRing ring, const TensorMap& first, const TensorMap& second, const Geometry& geometry) {
+  constexpr bool HAS_SECOND = SECOND_STARTS < GROUPS * GROUP_INPUTS;
+  prefetch_tensor_map(first);
+  if (HAS_SECOND) prefetch_tensor_map(second);
   wait_for_earlier_kernels();
   for (int number = first_tile(); number < geometry.tiles; number += tile_step()) {
     const Tile tile(number);
@@ -33,7 +36,10 @@ INLINE void load_pixels(PixelRing ring, const TensorMap& input, const Geometry& 
     for (u32 step = 0; step < PIXEL_STEPS; step++, ring.advance()) {
       constexpr int LOADS_A_CHUNK = PIXEL_STEPS / OWN_CHUNKS;
       const int tap = step % LOADS_A_CHUNK;
-      const int c = tile.group * GROUP_INPUTS + (split_rank() * OWN_CHUNKS + step / LOADS_A_CHUNK) * CHUNK;
+      const int channel = tile.group * GROUP_INPUTS + (split_rank() * OWN_CHUNKS + step / LOADS_A_CHUNK) * CHUNK;
+      const bool in_second = HAS_SECOND && channel >= SECOND_STARTS;
+      const TensorMap& input = in_second ? second : first;
+      const int c = channel - in_second * SECOND_STARTS;
       ring.wait_until_empty();
       barrier_expect(ring.full(), LOADED_ROWS * ROW_BYTES);
       if (IS_MATRIX) load_box(ring.data(), input, ring.full(), c, tile.index * TILE_ROWS);
@@ -49,19 +55,24 @@ using Piece = Vector<half, 8>;
 
 template <class T>
 INLINE void gather_cell(Piece (&pieces)[CELL_PIECES], const Image<T>& input, const Geometry& geometry, Pixel at, int group, int chunk) {
-  const int top = at.y * STRIDE_Y - geometry.pad_top, left = at.x * STRIDE_X - geometry.pad_left;
-  const T* corner = input.pixel(at.n, top, left) + group * GROUP_INPUTS * input.channel_stride;
+  // Strides that do not depend on the image's size are constants, and become offsets within the load instructions.
+  const i64 channel_stride = CHANNEL_STRIDE ? CHANNEL_STRIDE : input.channel_stride;
+  const i64 column_stride = COLUMN_STRIDE ? COLUMN_STRIDE : input.column_stride;
+  const T* sample = input.data + lesser(at.n, geometry.batch - 1) * input.sample_stride + group * GROUP_INPUTS * channel_stride;
 #pragma unroll
   for (int i = 0; i < 8 * CELL_PIECES; i++) {
-    const u32 k = chunk * CHUNK + i;
-    const int c = k % GROUP_INPUTS, dx = k / GROUP_INPUTS % FOLD_X * DILATION_X, dy = k / (GROUP_INPUTS * FOLD_X) * DILATION_Y;
-    const bool inside = k < CELL && at.n < geometry.batch && u32(top + dy) < geometry.input_height && u32(left + dx) < geometry.input_width;
-    pieces[i / 8].items[i % 8] = inside ? convert<half>(corner[c * input.channel_stride + dy * input.row_stride + dx * input.column_stride]) : half{};
+    const u32 k = chunk * CHUNK + i, c = k % GROUP_INPUTS;
+    const u32 y = at.y * STRIDE_Y - geometry.pad_top + k / (GROUP_INPUTS * FOLD_X) * DILATION_Y;
+    const u32 x = at.x * STRIDE_X - geometry.pad_left + k / GROUP_INPUTS % FOLD_X * DILATION_X;
+    // Outside the image, it reads the edge and drops it: a branch would keep the loads from sharing their arithmetic.
+    const u32 near_y = lesser<u32>(y, geometry.input_height - 1), near_x = lesser<u32>(x, geometry.input_width - 1);
+    const half value = convert<half>(sample[near_y * input.row_stride + near_x * column_stride + c * channel_stride]);
+    pieces[i / 8].items[i % 8].bits = k < CELL && y == near_y && x == near_x ? value.bits : 0;
   }
 }
 
 // A warpgroup, with ordinary loads: any dtype, layout and geometry.
-template <class T> INLINE void load_pixels(PixelRing ring, const Image<T>& input, const Geometry& geometry) {
+template <class T> INLINE void load_pixels(PixelRing ring, const Image<T>& input, const Image<T>&, const Geometry& geometry) {
   // A thread reads as many rows as its registers hold before it writes one, so that the reads overlap.
   constexpr int TOGETHER = lesser(ceil_div(LOADED_ROWS, 128), greater(6 / CELL_PIECES, 1));
   wait_for_earlier_kernels();
@@ -80,7 +91,7 @@ template <class T> INLINE void load_pixels(PixelRing ring, const Image<T>& input
           const int row = lesser(first + 128 * i, LOADED_ROWS - 1);
           const Pixel at = WALK == PATCH ? Pixel(origin.n, origin.y + row / PATCH_PITCH, origin.x + row % PATCH_PITCH)
                                          : Pixel(geometry, tile.index * TILE_ROWS + row);
-          gather_cell(pieces[i], input, geometry, at, tile.group, chunk);
+          gather_cell(pieces[i], input, geometry, at, tile.group, CHUNKS == 1 ? 0 : chunk);
         }
 #pragma unroll
         for (int i = 0; i < TOGETHER * CELL_PIECES; i++) {

@@ -1,101 +1,78 @@
 """From a convolution job to a launch."""
 
-from convolt.base.arrays import format_shape, itemsize, round_up
-from convolt.graph.ops.conv import Conv
-from convolt.graph.ops.elementwise import split_epilogue
+from convolt.base.arrays import format_shape, round_up
 from convolt.kernels.arguments import divisor, image
 from convolt.kernels.conv_hopper import chooser
 from convolt.kernels.conv_hopper.candidates import im2col_corners
-from convolt.kernels.conv_hopper.operands import Operands
+from convolt.kernels.conv_hopper.layer import Layer, pixel_strides
 from convolt.kernels.conv_hopper.packing import PackHopperFilters, PackHopperVectors
-from convolt.kernels.conv_hopper.problem import Problem
 from convolt.kernels.conv_hopper.tiling import Schedule, Walk
 from convolt.kernels.job import Call, Job
 from convolt.kernels.source import KernelSource, declare
 from convolt.kernels.view import View
-from convolt.plan.arguments import Int32, Struct, TensorMap
+from convolt.plan.arguments import Address, Int32, Struct, TensorMap
 from convolt.plan.expr import SM_COUNT, Size, maximum, minimum
 
 _PARTS = ("include/pipeline.cuh", "conv_hopper/tiles.cuh", "conv_hopper/loaders.cuh", "conv_hopper/epilogue.cuh")
 
 
 def lower_conv_hopper(job: Job) -> Call | None:
-    if not isinstance(split_epilogue(job.node)[0], Conv) or job.target.tier != "hopper" or job.precision != "fp16":
+    if job.target.tier != "hopper" or job.precision != "fp16" or not (layer := Layer.of(job)):
         return None
-    return call_for(job, chooser.choose(describe(job), job.target))
+    return call_for(layer, job.pick(chooser.ranked(layer.problem, job.target)))
 
 
-def call_for(job: Job, schedule: Schedule) -> Call:
-    problem, tiling = schedule.problem, schedule.tiling
-    source, filters = job.view_of(job.node.inputs[0]), job.node.inputs[1]
-    operands = Operands.of(job, problem.outputs)
-    columns = round_up(problem.outputs, tiling.columns)
-    packer = PackHopperFilters(problem.groups, columns, tiling.chunk, schedule.run, tiling.fold or (1, 1))
-    packed_filters = packed_vectors = job.view_of(packer(filters, layers=job.node.layers)).address
-    if operands.vectors:
-        packed_vectors = job.view_of(
-            PackHopperVectors(problem.groups, problem.outputs, columns)(*operands.vectors)
-        ).address
-
-    declarations = declare(_constants(schedule), {"Output": job.output.dtype, "Stored": source.dtype})
-    declarations += f"using Source = {'Image<Stored>' if tiling.fold else 'TensorMap'};\n" + operands.declarations()
-    tiles = schedule.tiles(source.rows)
-    sizes = (source.rows, *problem.output_size, *problem.input_size, *problem.pads, tiles)
+def call_for(layer: Layer, schedule: Schedule) -> Call:
+    problem, tiling, output = layer.problem, schedule.tiling, layer.job.output
+    declarations = declare(
+        _tile_constants(schedule) | _layer_constants(layer, gathers=tiling.fold is not None),
+        {"Output": output.dtype, "Stored": layer.sources[0].dtype},
+    )
+    declarations += f"using Source = {'Image<Stored>' if tiling.fold else 'TensorMap'};\n"
+    sources = [image(source) if tiling.fold else _tensor_map(schedule, source) for source in layer.sources]
+    filters, vectors = _packed_constants(layer, schedule)
+    tiles = schedule.tiles(output.rows)
+    sizes = (output.rows, *problem.output_size, *output.shape[2:], *(layer.crop_start or (0, 0)))
+    sizes += (*problem.input_size, *problem.pads, tiles)
+    geometry = Struct((divisor(schedule.extent[1]), divisor(schedule.extent[0]), *map(Int32, sizes)))
+    kind = f"{'deconv' if layer.crop_start else 'conv'} {format_shape(problem.filter_size)}"
     return Call(
-        KernelSource("conv_hopper/conv_hopper.cu", declarations, _PARTS),
+        KernelSource("conv_hopper/conv_hopper.cu", declarations + layer.operands.declarations(), _PARTS),
         grid=(_blocks(schedule, tiles), 1, 1),
         threads=tiling.threads,
-        arguments=(
-            image(source) if tiling.fold else _tensor_map(schedule, source),
-            packed_filters,
-            operands.argument(packed_vectors),
-            Struct((divisor(schedule.extent[1]), divisor(schedule.extent[0]), *map(Int32, sizes))),
-        ),
-        summary=f"wgmma conv {format_shape(problem.filter_size)} {source.shape[1]}->{job.output.shape[1]} ({tiling})",
+        arguments=(sources[0], sources[-1], filters, layer.operands.argument(vectors), geometry),
+        summary=f"wgmma {kind} {problem.groups * problem.inputs}->{output.shape[1]} ({tiling})",
         shared_bytes=schedule.shared_bytes,
         cluster=tiling.split,
     )
 
 
-def describe(job: Job) -> Problem:
-    conv, inputs, _, _ = split_epilogue(job.node)
-    assert isinstance(conv, Conv)
-    source, filters, output = job.view_of(inputs[0]), inputs[1].shape, job.output
-    outputs = filters[0] // conv.groups
-    operands = Operands.of(job, outputs)
-    sample, row, column = _pixel_strides(source)
-    readable = source.dtype == "float16" and source.has_vectors(1, 8) and min(sample, row, column) > 0
-    return Problem(
-        batch=source.shape[0],
-        input_size=(source.shape[2], source.shape[3]),
-        output_size=(output.shape[2], output.shape[3]),
-        groups=conv.groups,
-        inputs=filters[1],
-        outputs=outputs,
-        filter_size=(filters[2], filters[3]),
-        strides=conv.strides,
-        dilations=conv.dilations,
-        pads=conv.pads_before,
-        input_is_pixels=readable and (conv.groups == 1 or filters[1] % 8 == 0),
-        input_is_dense=row == column * source.shape[3] and sample == row * source.shape[2],
-        vectors=len(operands.vectors),
-        has_residual=operands.residual is not None,
-        output_bytes=itemsize(output.dtype),
-        output_is_pixels=output.has_vectors(1, 8) and (conv.groups == 1 or outputs % 8 == 0),
-    )
+def _packed_constants(layer: Layer, schedule: Schedule) -> tuple[Address, Address]:
+    """The filters and the per-channel vectors. Where there are no vectors, their address is never read."""
+    job, problem, tiling = layer.job, layer.problem, schedule.tiling
+    columns, phases = round_up(problem.outputs, tiling.columns), layer.phases[0] * layer.phases[1]
+    pack_filters = PackHopperFilters(problem.groups, columns, tiling.chunk, schedule.run, tiling.fold or (1, 1))
+    pack_vectors = PackHopperVectors(problem.groups, problem.outputs // phases, phases, columns)
+    filters = job.view_of(pack_filters(layer.filters, layers=job.node.layers)).address
+    return filters, job.view_of(pack_vectors(*layer.operands.vectors)).address if layer.operands.vectors else filters
 
 
-def _pixel_strides(view: View) -> tuple[int, int, int]:
-    """Between samples, rows and columns. An axis of length 1 gets the stride that a dense tensor would have."""
-    (batch, channels, height, width), (sample, _, row, column) = view.shape, view.strides
-    if width == 1:
-        column = row if height > 1 else sample if batch > 1 else round_up(channels, 8)
-    if height == 1:
-        row = column * width
-    return sample if batch > 1 else row * height, row, column
+def _layer_constants(layer: Layer, gathers: bool) -> dict[str, int]:
+    source = layer.sources[0]
+    channel_stride, column_stride = 1 if source.shape[1] == 1 else source.strides[1], source.strides[3]
+    return {
+        "SECOND_STARTS": source.shape[1],
+        "SCATTERS": layer.crop_start is not None,
+        "PHASES_Y": layer.phases[0],
+        "PHASES_X": layer.phases[1],
+        "CHANNEL_STRIDE": int(gathers and channel_stride == 1),
+        "COLUMN_STRIDE": column_stride
+        if gathers and 1 in (channel_stride, column_stride) and source.shape[3] > 1
+        else 0,
+    }
 
 
-def _constants(schedule: Schedule) -> dict[str, int]:
+def _tile_constants(schedule: Schedule) -> dict[str, int]:
     problem, tiling, rings = schedule.problem, schedule.tiling, schedule.rings
     assert rings
     constants = {
@@ -145,7 +122,7 @@ def _blocks(schedule: Schedule, tiles: Size) -> Size:
 def _tensor_map(schedule: Schedule, source: View) -> TensorMap:
     problem, chunk = schedule.problem, schedule.tiling.chunk
     (height, width), channels = problem.input_size, source.shape[1]
-    stride_bytes = tuple(2 * stride for stride in reversed(_pixel_strides(source)))
+    stride_bytes = tuple(2 * stride for stride in reversed(pixel_strides(source)))
     if problem.is_matrix:
         matrix = (channels, source.rows * (height * width))
         return TensorMap(source.address, matrix, stride_bytes[:1], (chunk, schedule.loaded_rows), (1, 1), 2 * chunk)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from convolt.graph.node import Node
+from convolt.graph.ops.conv_variants import PhaseConv
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.kernels.arguments import image
 from convolt.kernels.formula_code import formula_function
@@ -20,11 +21,12 @@ class Operands:
 
     @staticmethod
     def of(job: Job, group_outputs: int) -> "Operands":
-        operands = list(dict.fromkeys(split_epilogue(job.node)[3]))
+        core, _, _, repeated = split_epilogue(job.node)
+        operands = list(dict.fromkeys(repeated))
         vectors = [x for x in operands if x.is_constant and x.dtype == "float32" and x.size == x.shape[1]]
 
         def can_prefetch(operand: Node) -> bool:
-            if operand.is_constant or operand.shape[1] == 1 or group_outputs % 8:
+            if operand.is_constant or operand.shape[1] == 1 or group_outputs % 8 or isinstance(core, PhaseConv):
                 return False
             return job.view_of(operand).dtype == "float16" and job.view_of(operand).has_vectors(1, 8)
 

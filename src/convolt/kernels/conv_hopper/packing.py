@@ -47,7 +47,8 @@ class PackHopperVectors(Op):
     """Constants that broadcast from [1, K, 1, 1], as [vector, group, column]."""
 
     groups: int
-    outputs: int  # a group's
+    outputs: int  # a group's, in one phase
+    phases: int
     columns: int  # a group's, padded
 
     def shape(self, *inputs: Node) -> Shape:
@@ -55,7 +56,8 @@ class PackHopperVectors(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         vectors = np.stack([np.broadcast_to(vector.ravel(), self.groups * self.outputs) for vector in inputs])
-        return _padded(vectors.reshape(len(inputs), self.groups, -1), (len(inputs), self.groups, self.columns))
+        by_group = np.tile(vectors.reshape(len(inputs), self.groups, -1), self.phases)
+        return _padded(by_group, (len(inputs), self.groups, self.columns))
 
 
 def _as_cells(filters: Array, fold: Pair) -> Array:

@@ -11,7 +11,8 @@ constexpr int PATCH_WIDTH = 8 * WARPGROUPS, PATCH_HEIGHT = 8 * BLOCKS, PATCH_PIT
 
 struct Geometry {
   Divisor across, down;  // of an image: in patches, or else in the positions that the walk visits
-  int batch, height, width;  // of the output
+  int batch, height, width;  // of the convolution's result
+  int output_height, output_width, crop_top, crop_left;  // where that is spread over phases
   int input_height, input_width, pad_top, pad_left;
   int tiles;
 };

@@ -31,7 +31,7 @@ class Tiling:
     columns: int
     chunk: int  # input channels a step
     teams: int = 1
-    resident: int = 1  # blocks that fit on a multiprocessor
+    resident: int = 1  # blocks that may share a multiprocessor
     split: int = 1  # blocks of a cluster that share a tile's input channels
     # To gather in place of TMA: how many pixels down and across make one cell. The filter is then one over cells.
     fold: Pair | None = None
@@ -214,4 +214,6 @@ class Schedule:
     def shared_bytes(self) -> int:
         assert self.rings
         filters = self.rings.filter_slots * self.rings.slot_taps * self.tap_bytes
-        return self.rings.pixel_slots * self.pixel_slot_bytes + filters + self._fixed_bytes
+        used = self.rings.pixel_slots * self.pixel_slot_bytes + filters + self._fixed_bytes
+        # Blocks that start early go wherever there is room, even two to one multiprocessor while another has none.
+        return max(used, (self.target.shared_bytes + _RESERVED_BYTES) // 2) if self.tiling.resident == 1 else used

@@ -12,7 +12,6 @@ INLINE void write_softmax(const float* logits, Output* to, i64 stride, int lane)
 }
 
 KERNEL(THREADS, 1) dense(Image<Input> input, const char* packed, Image<Output> output, int batch) {
-  let_later_kernels_start();
   char* constants = shared_memory();
   float* buffers = (float*)(constants + CONSTANT_BYTES);
 #pragma unroll 8

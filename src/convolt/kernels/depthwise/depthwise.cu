@@ -74,7 +74,6 @@ template <class Visit> INLINE void for_each_output(Place<4> corner, int height, 
 
 KERNEL(THREADS, RESIDENT) depthwise(Input input, const float* filters, Epilogue epilogue, Counter<4> tiles, Extent rows,
                                     Extent columns) {
-  let_later_kernels_start();
   const int index = blockIdx.x * THREADS + threadIdx.x;
   const Place<4> tile = image_place<CHANNELS_LAST, WIDTH>(tiles, index);
   const int n = tile.at[0], c = tile.at[1];

@@ -1,7 +1,6 @@
 // A formula of tensors that lie in much the same order. A thread takes UNROLL vectors, a block's width apart.
 
 KERNEL(THREADS, 1) elementwise(Input input, Epilogue epilogue, Counter<RANK> vectors) {
-  let_later_kernels_start();
   const int first = blockIdx.x * (THREADS * UNROLL) + threadIdx.x;
   Place<RANK> places[UNROLL];
 #pragma unroll

@@ -22,7 +22,6 @@ INLINE Place<RANK> moved(Place<RANK> place, int read, int write) {
 }
 
 KERNEL(THREADS, 1) transpose(Input input, Epilogue epilogue, Counter<RANK> tiles, int read_length, int write_length) {
-  let_later_kernels_start();
   Value* tile = (Value*)shared_memory();
   Place<RANK> corner;
   tiles.locate(blockIdx.x, corner.at);

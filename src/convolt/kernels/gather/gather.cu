@@ -3,7 +3,6 @@
 
 KERNEL(THREADS, 1) gather(Data data, Indices indices, Epilogue epilogue, Counter<RANK> vectors, i64 length,
                           i64 stride) {
-  let_later_kernels_start();
   const int number = blockIdx.x * THREADS + threadIdx.x;
   Place<RANK> place;
   vectors.locate(number, place.at);

@@ -68,13 +68,12 @@ INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_s
 // an activation, and some thread of every block must wait before the block ends. Never read an activation through
 // a `const __restrict__` pointer: the compiler may move such a load above the wait.
 
+// The next kernel may start once this wait is over. Any sooner, and waiting blocks pile up unevenly on the multiprocessors.
+INLINE void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-INLINE void wait_for_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-INLINE void let_later_kernels_start() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
-#else
-INLINE void wait_for_earlier_kernels() {}
-INLINE void let_later_kernels_start() {}
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
 
 #if __CUDA_ARCH__ == 900
 // ---- Hopper. Shared memory is named by 32-bit address from here on.

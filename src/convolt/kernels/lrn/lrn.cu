@@ -4,7 +4,6 @@ constexpr int BEFORE = (SIZE - 1) / 2, AFTER = SIZE / 2;
 constexpr int VECTORS_BEFORE = ceil_div(BEFORE, WIDTH), VECTORS = VECTORS_BEFORE + 1 + ceil_div(AFTER, WIDTH);
 
 KERNEL(THREADS, 1) lrn(Input input, Epilogue epilogue, Counter<4> vectors, float scale, float beta, float bias) {
-  let_later_kernels_start();
   const int index = blockIdx.x * THREADS + threadIdx.x;
   const Place<4> place = image_place<CHANNELS_LAST, WIDTH>(vectors, index);
   wait_for_earlier_kernels();

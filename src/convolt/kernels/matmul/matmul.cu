@@ -9,7 +9,6 @@ INLINE Place<RANK> in_matrix(Place<RANK> place, int row, int column) {
 
 KERNEL(THREADS, RESIDENT) matmul(Left left, Right right, Epilogue epilogue, Counter<RANK> tiles, int rows, int columns,
                                  int depth) {
-  let_later_kernels_start();
   Place<RANK> tile;
   tiles.locate(blockIdx.x, tile.at);
   const int top = tile.at[ROW] * ROWS, first_column = tile.at[COLUMN] * COLUMNS;

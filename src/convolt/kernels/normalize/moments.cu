@@ -1,7 +1,6 @@
 // Two numbers for each group: its mean and inverse deviation, or its mean minus and plus its deviation.
 
 KERNEL(THREADS, 1) moments(Input input, Groups groups, First first, Second second, float per_element, float epsilon) {
-  let_later_kernels_start();
   Member member(input, groups);
   member.begin();
   float means[GROUPS_A_TEAM], variances[GROUPS_A_TEAM], firsts[GROUPS_A_TEAM], seconds[GROUPS_A_TEAM];

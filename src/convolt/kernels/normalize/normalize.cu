@@ -1,7 +1,6 @@
 // Brings each group to zero mean and unit variance.
 
 KERNEL(THREADS, 1) normalize(Input input, Groups groups, Epilogue epilogue, float per_element, float epsilon) {
-  let_later_kernels_start();
   Member member(input, groups);
   member.begin();
   float means[GROUPS_A_TEAM], variances[GROUPS_A_TEAM], scales[GROUPS_A_TEAM];

@@ -15,7 +15,6 @@ INLINE int folded(int position, int length) {
 }
 
 KERNEL(THREADS, 1) pad(Input input, Epilogue epilogue, Counter<RANK> vectors, Extents extents) {
-  let_later_kernels_start();
   const int index = blockIdx.x * THREADS + threadIdx.x;
   Place<RANK> to, from;
   vectors.locate(index, to.at);

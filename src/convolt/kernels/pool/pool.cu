@@ -35,7 +35,6 @@ INLINE Value finished(Value pooled, float share) {
 }
 
 KERNEL(THREADS, 1) pool(Input input, Epilogue epilogue, Counter<4> vectors, Extent rows, Extent columns) {
-  let_later_kernels_start();
   const int index = blockIdx.x * THREADS + threadIdx.x;
   const Place<4> place = image_place<CHANNELS_LAST, WIDTH>(vectors, index);
   const int top = place.at[2] * ROW_STRIDE - rows.pad, left = place.at[3] * COLUMN_STRIDE - columns.pad;

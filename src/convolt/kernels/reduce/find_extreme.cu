@@ -6,7 +6,6 @@ using Entry = Ranked<Value>;
 INLINE u32 oriented(u32 index) { return LAST_INDEX ? 0x7FFFFFFF - index : index; }
 
 KERNEL(THREADS, 1) find_extreme(Input input, Groups groups, Output output) {
-  let_later_kernels_start();
   Member member(input, groups);
   Entry best[GROUPS_A_TEAM];
   fill(best, Entry::nothing());

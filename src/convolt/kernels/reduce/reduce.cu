@@ -10,7 +10,6 @@ INLINE Total joined(Total a, Total b) {
 }
 
 KERNEL(THREADS, 1) reduce(Input input, Groups groups, Output output, i64 group_size) {
-  let_later_kernels_start();
   Member member(input, groups);
   Total totals[GROUPS_A_TEAM];
   fill(totals, IS_MAX ? lowest<Total>() : IS_MIN ? highest<Total>() : Total(IS_PRODUCT));

@@ -37,7 +37,6 @@ INLINE void sample(V (&values)[WIDTH], const Input& input, const Place<4>& place
 }
 
 KERNEL(THREADS, 1) resize(Input input, Table ys, Table xs, Epilogue epilogue, Counter<4> strips, int height) {
-  let_later_kernels_start();
   const int index = blockIdx.x * THREADS + threadIdx.x;
   const Place<4> first = image_place<CHANNELS_LAST, WIDTH>(strips, index);
   const int top = first.at[2] * ROWS;

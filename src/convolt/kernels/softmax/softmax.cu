@@ -3,7 +3,6 @@
 INLINE float exponential(float x) { return fast_exp2(math::LOG2_E * x); }
 
 KERNEL(THREADS, 1) softmax(Input input, Groups groups, Epilogue epilogue) {
-  let_later_kernels_start();
   Member member(input, groups);
   float tops[GROUPS_A_TEAM], sums[GROUPS_A_TEAM] = {};
   fill(tops, lowest<float>());

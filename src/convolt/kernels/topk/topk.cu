@@ -112,7 +112,6 @@ INLINE Entry select_best(const Row& row, int wanted) {
 }
 
 KERNEL(THREADS, 1) topk(Input input, Output output, Counter<RANK - 1> rows, int k) {
-  let_later_kernels_start();
   Place<RANK> place = {};
   rows.locate(blockIdx.x, place.at);
   Row row = {input.address(place), input.strides[RANK - 1], input.length, true, Entry::nothing()};

@@ -12,7 +12,7 @@ from convolt.kernels.tower.stages import stages_of, vectors_of
 
 _MOST_WIDTH = 256
 _FEWEST_SLOTS, _MOST_SLOTS = 3, 18
-_SPARE_REGISTERS = 24  # beside the sums and the shortcut
+_SPARE_REGISTERS = 32  # beside the sums and the shortcut
 
 # Rough costs on an H100, in cycles.
 _EPILOGUE_CYCLES, _EXCITE_CYCLES, _LAUNCH_CYCLES = 900, 3500, 4500
@@ -100,21 +100,18 @@ def board_blocks(node: Node) -> int:
 
 
 def arrangements(node: Node, target: Target) -> list[Arrangement]:
+    """Those that fit, the fastest first."""
     if target.tier != "hopper" or _width(node) > _MOST_WIDTH or node.inputs[0].shape[1] > _width(node):
         return []
     per_board = board_blocks(node)
     shapes = [(1, 1), (1, 2)] if per_board == 1 else [(per_board // n, n) for n in (1, 2, 3) if per_board % n == 0]
     every = (Arrangement(node, target, teams, *shape) for teams, shape in product(range(1, 7), shapes))
-    return [arrangement for arrangement in every if arrangement.fits]
-
-
-def choose_arrangement(node: Node, target: Target) -> Arrangement | None:
-    return min(arrangements(node, target), key=lambda arrangement: arrangement.cycles, default=None)
+    return sorted((each for each in every if each.fits), key=lambda each: each.cycles)
 
 
 def beats_separate_layers(node: Node, target: Target) -> bool:
     """A tower gives a board one multiprocessor, so a few large boards are better spread over all of them."""
-    arrangement = choose_arrangement(node, target)
+    arrangement = next(iter(arrangements(node, target)), None)
     if arrangement is None:
         return False
     filters = arrangement.tower.filters(node.inputs)

@@ -29,8 +29,9 @@ class _Gates:
 
 def lower_tower(job: Job) -> Call | None:
     node, tower = job.node, job.node.op
-    if not isinstance(tower, Tower) or not (arrangement := arranging.choose_arrangement(node, job.target)):
+    if not isinstance(tower, Tower):
         return None
+    arrangement = job.pick(arranging.arrangements(node, job.target))
     source, filters, stages = job.view_of(node.inputs[0]), tower.filters(node.inputs), stages_of(tower)
     gates = _gates(arrangement, stages)
     finish_layer, kinds = finish_layer_function(stages, gates.names)

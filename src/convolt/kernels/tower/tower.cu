@@ -55,7 +55,6 @@ template <int DEPTH> INLINE void convolve(Boards& boards, int taps, TapRing& rin
 
 KERNEL(THREADS, 1) tower(Image<Input> input, const char* filters, const float* vectors, const char* gate_constants,
                          Image<Output> output, int batch) {
-  let_later_kernels_start();
   const u32 base = shared_address(shared_memory());
   const int warp = shuffle(int(threadIdx.x / 32), 0), team = warp / (4 * WARPGROUPS);
   TapRing ring{base + TAPS_AT, base + BARRIERS_AT};

@@ -1,0 +1,20 @@
+"""The rewrites whose worth depends on the GPU, the precision or the batch."""
+
+from convolt.base.arrays import Precision
+from convolt.base.target import Target
+from convolt.graph.graph import Graph
+from convolt.kernels.tower.arrangement import beats_separate_layers
+from convolt.rewrites.concats import read_both_parts
+from convolt.rewrites.dense_chains import fuse_dense_chains
+from convolt.rewrites.groups import merge_narrow_groups
+from convolt.rewrites.towers import fuse_towers
+from convolt.rewrites.transposed_conv import split_transposed_convs
+
+
+def specialise(graph: Graph, target: Target, precision: Precision) -> Graph:
+    uses_wgmma = target.tier == "hopper" and precision == "fp16"
+    graph = split_transposed_convs(graph, can_scatter=uses_wgmma)
+    if not uses_wgmma:
+        return graph
+    graph = read_both_parts(merge_narrow_groups(graph))
+    return fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))

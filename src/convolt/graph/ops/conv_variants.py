@@ -1,0 +1,51 @@
+"""Convolutions that also do the rearranging before or after them, for kernels that get it free."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.base.arrays import Array, Shape
+from convolt.graph.node import Node, Op
+from convolt.graph.ops.conv import Conv, Pair
+from convolt.graph.ops.views import Concat
+
+
+@dataclass(frozen=True)
+class PhaseConv(Op):
+    """`conv`, a depth-to-space and a crop. A group's channels are ordered as [phase row, phase column, channel]."""
+
+    conv: Conv
+    phases: Pair
+    crop_start: Pair
+    size: Pair
+
+    def shape(self, *inputs: Node) -> Shape:
+        batch, channels, _, _ = self.conv.shape(*inputs)
+        return batch, channels // (self.phases[0] * self.phases[1]), *self.size
+
+    def evaluate(self, *inputs: Array) -> Array:
+        deep = self.conv.evaluate(*inputs)
+        batch, _, height, width = deep.shape
+        split = deep.reshape(batch, self.conv.groups, *self.phases, -1, height, width)
+        whole = split.transpose(0, 1, 4, 5, 2, 6, 3).reshape(batch, -1, height * self.phases[0], width * self.phases[1])
+        top, left = self.crop_start
+        return whole[:, :, top : top + self.size[0], left : left + self.size[1]]
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class JoinedConv(Op):
+    """`conv` of two images whose channels follow one another. The inputs are the first, the filters, the second."""
+
+    conv: Conv
+
+    def shape(self, *inputs: Node) -> Shape:
+        return self.conv.shape(Concat(1)(inputs[0], inputs[2]), inputs[1])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.conv.evaluate(np.concatenate([inputs[0], inputs[2]], 1), inputs[1])
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return not (inputs[0].batched and inputs[2].batched)
