@@ -1,0 +1,70 @@
+"""The host-to-host time of a C call on reversi-b8, beside its GPU time: python -m benchmarks.c_call [-o FILE]"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import convolt
+from convolt.engine.reversi import reversi_network
+from convolt.runtime import Device, GpuArray, Stream, milliseconds
+
+_CAPI = Path(__file__).parents[1] / "capi"
+_SHAPE = (8, 8, 8, 8)
+
+
+def _build_caller(folder: Path) -> Path:
+    def run(*command: object) -> None:
+        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+
+    run("cmake", "-S", _CAPI, "-B", folder)
+    run("cmake", "--build", folder, "--parallel")
+    linking = f"-L{folder}", "-lconvolt", f"-Wl,-rpath,{folder}"
+    run("cc", "-O2", f"-I{_CAPI}/include", Path(__file__).with_suffix(".c"), *linking, "-o", folder / "c_call")
+    return folder / "c_call"
+
+
+def _gpu_microseconds(engine: convolt.Engine, boards: Any, device: Device) -> float:
+    run, stream = engine.bind(GpuArray.from_numpy(device, boards)), Stream(device)
+    return 1000 * milliseconds(lambda: run(stream=stream), device, stream)
+
+
+def measure(folder: Path, calls: int) -> dict[str, Any]:
+    device, engine = Device(), convolt.compile(reversi_network(), _SHAPE, device="cuda")
+    engine.save(folder / "reversi.engine")
+    boards = np.random.default_rng(0).integers(0, 2, _SHAPE).astype(np.float32)
+    outputs = b"".join(output.tobytes() for output in engine(boards))
+    command = [str(_build_caller(folder)), str(folder / "reversi.engine"), str(calls)]
+    answer = subprocess.run(command, input=boards.tobytes(), stdout=subprocess.PIPE, check=True).stdout
+    times = np.frombuffer(answer, np.float64, offset=len(outputs))[calls // 5 :]  # the first calls warm up
+    gpu = _gpu_microseconds(engine, boards, device)
+    return {
+        "device": device.name,
+        "workload": "reversi-b8, float32 in and out",
+        "same_bits_as_python": answer.startswith(outputs),
+        "calls": len(times),
+        "gpu_us": round(gpu, 1),
+        "c_call_us": round(float(np.median(times)), 1),
+        "c_call_p99_us": round(float(np.percentile(times, 99)), 1),
+        "overhead_us": round(float(np.median(times)) - gpu, 1),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-o", "--output", type=Path, help="also write the JSON to this file")
+    parser.add_argument("--calls", type=int, default=10_000)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        report = json.dumps(measure(Path(folder), arguments.calls), indent=2)
+    print(report)
+    if arguments.output:
+        arguments.output.write_text(report + "\n")
+
+
+if __name__ == "__main__":
+    main()

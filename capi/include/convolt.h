@@ -1,0 +1,115 @@
+/* Plays convolt engine files on an NVIDIA GPU. It needs the GPU's driver, and neither Python nor a CUDA toolkit.
+ *
+ * Errors    No function aborts or prints. One that fails returns a status other than CONVOLT_OK, and leaves a message
+ *           for convolt_last_error.
+ * Threads   Any thread may call any function on an engine, at the same time as others; the runs take turns on the GPU.
+ *           A job is for one thread at a time. No call may use a handle while or after it is freed. The calling
+ *           thread's CUDA context is left as it was. A handle does not survive a fork.
+ * ABI       Later versions only add functions and statuses. Nothing here will change its layout or its meaning.
+ * Trust     An engine holds GPU code. Trust it as you would a program.
+ */
+#ifndef CONVOLT_H
+#define CONVOLT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* It rises when functions are added. A program works with a library of its own version or a later one. */
+#define CONVOLT_ABI_VERSION 1
+
+typedef enum convolt_status {
+  CONVOLT_OK = 0,
+  CONVOLT_INVALID_ARGUMENT = 1,
+  CONVOLT_UNREADABLE_FILE = 2,
+  CONVOLT_DAMAGED_ENGINE = 3,
+  CONVOLT_STALE_ENGINE = 4, /* for another GPU or version: the message has the command that rebuilds it */
+  CONVOLT_NO_GPU = 5,
+  CONVOLT_OUT_OF_MEMORY = 6,
+  CONVOLT_DRIVER_FAILED = 7
+} convolt_status;
+
+typedef struct convolt_engine convolt_engine;
+typedef struct convolt_job convolt_job;
+
+/* An input or output at a batch of 1. It is dense, and its axes are in the model's order. */
+typedef struct convolt_tensor {
+  const char* name;
+  const char* dtype;      /* NumPy's name: "float32", "float16", "uint8", ... */
+  const int64_t* shape;   /* `rank` sizes */
+  const int64_t* strides; /* in elements */
+  size_t bytes;
+  int32_t rank;
+  int32_t batched; /* if not 0, then shape[0] and `bytes` are multiplied by the batch */
+} convolt_tensor;
+
+int convolt_abi_version(void);
+
+/* Why this thread's latest failure happened. Valid until its next one, and never NULL. */
+const char* convolt_last_error(void);
+
+/* ---- Engines ---- */
+
+/* `device` is the GPU's ordinal. On failure *engine is NULL. The bytes are not used after the call. */
+convolt_status convolt_load_file(const char* path, int device, convolt_engine** engine);
+convolt_status convolt_load_memory(const void* bytes, size_t size, int device, convolt_engine** engine);
+
+/* Waits for the runs in flight. The engine's jobs stay usable, and hold it until they are freed. NULL is allowed. */
+void convolt_free(convolt_engine* engine);
+
+/* The largest batch that runs in one pass. */
+int64_t convolt_max_batch(const convolt_engine* engine);
+
+int convolt_input_count(const convolt_engine* engine);
+int convolt_output_count(const convolt_engine* engine);
+
+/* NULL if there is no such index. The engine owns the result. */
+const convolt_tensor* convolt_input(const convolt_engine* engine, int index);
+const convolt_tensor* convolt_output(const convolt_engine* engine, int index);
+
+/* Takes the weights of another engine, built from the same architecture with the same options. Runs that were started
+ * earlier use the old weights, and later ones the new. An engine that does not match changes nothing. */
+convolt_status convolt_refit_file(convolt_engine* engine, const char* path);
+convolt_status convolt_refit_memory(convolt_engine* engine, const void* bytes, size_t size);
+
+/* ---- Runs ----
+ * `inputs` and `outputs` have one pointer for each tensor. An engine with no batched input takes a batch of 1. */
+
+/* Runs on host memory, and waits. A batch above convolt_max_batch takes several passes. */
+convolt_status convolt_run(convolt_engine* engine, int64_t batch, const void* const* inputs, void* const* outputs);
+
+/* Enqueues one pass on `stream`: a CUstream or cudaStream_t of the GPU's primary context, or NULL for the legacy
+ * default stream. The pointers are to GPU memory, and aligned to 16 bytes. No output may overlap another tensor. */
+convolt_status convolt_run_device(convolt_engine* engine, int64_t batch, const void* const* inputs,
+                                  void* const* outputs, void* stream);
+
+/* ---- Jobs ----
+ * A job has pinned host buffers for one pass, and can be submitted again and again. The copies of one job overlap the
+ * kernels of another. Leave its buffers alone from convolt_job_submit until it is done. */
+
+convolt_status convolt_job_create(convolt_engine* engine, convolt_job** job);
+
+/* Waits for the job first. NULL is allowed. */
+void convolt_job_free(convolt_job* job);
+
+/* Room for convolt_max_batch samples, at the same address for the job's life. NULL if there is no such index. */
+void* convolt_job_input(convolt_job* job, int index);
+const void* convolt_job_output(convolt_job* job, int index);
+
+/* Returns at once. It fails if the job has been submitted and not yet found to be done. */
+convolt_status convolt_job_submit(convolt_job* job, int64_t batch);
+
+/* Returns when the job is done. */
+convolt_status convolt_job_wait(convolt_job* job);
+
+/* Returns at once, with *done set to 1 or 0. */
+convolt_status convolt_job_poll(convolt_job* job, int* done);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,103 @@
+#include "player.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { MAX_DYNAMIC_SHARED_BYTES = 8 };  // CUfunction_attribute
+
+// A cubin runs within its major version, from its own minor version up.
+static convolt_status check_target(const Program* program, const Gpu* gpu) {
+  const uint32_t own = gpu->capability;
+  const bool is_same_family = program->capability / 10 == own / 10 && program->capability <= own;
+  if (is_same_family && program->shared_bytes <= (uint32_t)gpu->shared_bytes) return CONVOLT_OK;
+  return fail(CONVOLT_STALE_ENGINE, "was built for sm_%u, which this GPU (sm_%u) cannot run", program->capability, own);
+}
+
+static convolt_status load_kernels(Player* player, Bytes images) {
+  for (uint32_t i = 0; i < player->program.kernel_count; i++) {
+    const Kernel* kernel = &player->program.kernels[i];
+    TRY(CUDA(cuModuleLoadData, &player->modules[i], images.data + kernel->offset));
+    TRY(CUDA(cuModuleGetFunction, &player->functions[i], player->modules[i], kernel->entry));
+    if (kernel->shared_bytes)
+      TRY(CUDA(cuFuncSetAttribute, player->functions[i], MAX_DYNAMIC_SHARED_BYTES, kernel->shared_bytes));
+  }
+  return CONVOLT_OK;
+}
+
+convolt_status load_player(Player* player, const Sections* sections) {
+  const Program* program = &player->program;
+  TRY(check_target(program, &player->gpu));
+  player->modules = calloc(program->kernel_count + 1, sizeof(Handle));
+  player->functions = calloc(program->kernel_count + 1, sizeof(Handle));
+  player->caches = calloc(program->plan_count, sizeof(GraphCache));
+  if (!player->modules || !player->functions || !player->caches) return out_of_host_memory();
+  for (uint32_t i = 0; i < program->plan_count; i++)
+    player->caches[i] = (GraphCache){program, &program->plans[i], .functions = player->functions};
+
+  const size_t arena_offset = round_up(program->weight_bytes, ALIGNMENT);
+  TRY(allocate_on_gpu(&player->weights, arena_offset + program->arena_bytes, "the weights and activations"));
+  player->arena = player->weights + arena_offset;
+  TRY(load_kernels(player, sections->kernels));
+  TRY(CUDA(cuStreamCreate, &player->upload_stream, NON_BLOCKING_STREAM));
+  TRY(CUDA(cuEventCreate, &player->latest_run, UNTIMED_EVENT));
+  return upload_weights(player, sections->weights);
+}
+
+// Results are ignored: once a kernel has failed so does every call, and whoever waited for it has been told.
+void unload_player(Player* player) {
+  if (player->latest_run) {
+    cuda.cuEventSynchronize(player->latest_run);
+    cuda.cuEventDestroy(player->latest_run);
+  }
+  if (player->upload_stream) cuda.cuStreamDestroy(player->upload_stream);
+  for (uint32_t i = 0; player->caches && i < player->program.plan_count; i++) empty_graph_cache(&player->caches[i]);
+  for (uint32_t i = 0; player->modules && player->modules[i]; i++) cuda.cuModuleUnload(player->modules[i]);
+  if (player->weights) cuda.cuMemFree(player->weights);
+  free(player->caches);
+  free(player->functions);
+  free(player->modules);
+}
+
+static convolt_status upload_in_turn(Player* player, Bytes weights) {
+  TRY(CUDA(cuEventSynchronize, player->latest_run));
+  if (weights.size) TRY(CUDA(cuMemcpyHtoDAsync, player->weights, weights.data, weights.size, player->upload_stream));
+  return CUDA(cuStreamSynchronize, player->upload_stream);
+}
+
+convolt_status upload_weights(Player* player, Bytes weights) {
+  pthread_mutex_lock(&player->lock);
+  const convolt_status status = upload_in_turn(player, weights);
+  pthread_mutex_unlock(&player->lock);
+  return status;
+}
+
+convolt_status check_batch(const Player* player, int64_t batch) {
+  if (1 <= batch && batch <= player->program.max_batch) return CONVOLT_OK;
+  return fail(CONVOLT_INVALID_ARGUMENT, "the batch is %" PRId64 ", but one pass takes from 1 to %" PRId64, batch,
+              player->program.max_batch);
+}
+
+// That of the plan with the smallest max_batch that holds the batch.
+static GraphCache* cache_for(Player* player, int64_t batch) {
+  GraphCache* best = NULL;
+  for (GraphCache* cache = player->caches; cache < player->caches + player->program.plan_count; cache++)
+    if (cache->plan->max_batch >= batch && (!best || cache->plan->max_batch < best->plan->max_batch)) best = cache;
+  return best;
+}
+
+// The event is recorded at once, since the caller may destroy the stream before the next run comes to wait for it.
+static convolt_status enqueue_in_turn(Player* player, const Run* run, Handle stream) {
+  Handle executable;
+  TRY(executable_for(cache_for(player, run->batch), run, &executable));
+  TRY(CUDA(cuStreamWaitEvent, stream, player->latest_run, 0));
+  TRY(CUDA(cuGraphLaunch, executable, stream));
+  return CUDA(cuEventRecord, player->latest_run, stream);
+}
+
+convolt_status enqueue_run(Player* player, int64_t batch, const GpuAddress* ports, Handle stream) {
+  const Run run = {&player->gpu, player->weights, player->arena, ports, batch};
+  pthread_mutex_lock(&player->lock);
+  const convolt_status status = enqueue_in_turn(player, &run, stream);
+  pthread_mutex_unlock(&player->lock);
+  return status;
+}

@@ -1,0 +1,33 @@
+// A program loaded on a GPU. Any thread may call it, with the GPU current; its runs take turns in the arena.
+#pragma once
+
+#include <pthread.h>
+
+#include "graphs.h"
+
+typedef struct {
+  Program program;
+  Gpu gpu;
+  GpuAddress weights, arena;  // one allocation
+  Handle *modules, *functions;
+  Handle upload_stream;
+
+  pthread_mutex_t lock;  // guards what follows
+  GraphCache* caches;    // one for each plan
+  Handle latest_run;     // an event
+} Player;
+
+// `program`, `gpu` and `lock` are set already. Unload on failure too.
+convolt_status load_player(Player* player, const Sections* sections);
+
+// Waits for the runs in flight.
+void unload_player(Player* player);
+
+// Waits for the runs in flight, and then for the copy.
+convolt_status upload_weights(Player* player, Bytes weights);
+
+// Fails unless one pass takes this batch.
+convolt_status check_batch(const Player* player, int64_t batch);
+
+// Enqueues a run behind all the earlier ones, whichever streams those are on.
+convolt_status enqueue_run(Player* player, int64_t batch, const GpuAddress* ports, Handle stream);

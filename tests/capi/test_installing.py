@@ -1,0 +1,60 @@
+"""The installed library, its header, and the example."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.capi.binding import library
+from tests.capi.building import (
+    CAPI,
+    ROOT,
+    compile_program,
+    environment_with_gpu,
+    installed_prefix,
+    library_path,
+    output_of,
+)
+
+HEADER = (CAPI / "include/convolt.h").read_text()
+EXAMPLE = ROOT / "examples/evaluate_boards.c"
+
+
+def test_it_exports_what_the_header_declares_and_nothing_else():
+    exported = output_of("nm", "--dynamic", "--defined-only", "--format=posix", library_path())
+    assert {line.split()[0] for line in exported.splitlines()} == set(re.findall(r"(convolt_\w+)\(", HEADER))
+    assert f"#define CONVOLT_ABI_VERSION {library().convolt_abi_version()}\n" in HEADER
+
+
+def test_it_needs_only_libc_and_neither_prints_nor_aborts():
+    needed = re.findall(r"NEEDED +lib(\w+)", output_of("objdump", "-p", library_path()))
+    assert set(needed) <= {"c", "dl", "pthread"}
+    imported = output_of("nm", "--dynamic", "--undefined-only", library_path())
+    assert not re.search(r" (abort|exit|__assert_fail|f?printf|f?puts|f?write|perror)\b", imported)
+
+
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
+def test_pkg_config_finds_it():
+    prefix = installed_prefix()
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    headers, libraries, name = output_of("pkg-config", "--cflags", "--libs", "convolt", env=environment).split()
+    assert Path(headers.removeprefix("-I"), "convolt.h").read_text() == HEADER
+    assert Path(libraries.removeprefix("-L"), "libconvolt.so").samefile(library_path())
+    assert name == "-lconvolt"
+
+
+def test_the_example(board, tmp_path):
+    python, path = board
+    program = compile_program(EXAMPLE, tmp_path)
+    policy, value = python((np.arange(3 * 3 * 6 * 7) % 5 == 0).astype(np.float32).reshape(3, 3, 6, 7))
+    wanted = [f"board {i}: move {policy[i].argmax()}, value {value[i, 0]:.6f}" for i in range(3)]
+    assert output_of(program, path, env=environment_with_gpu()).splitlines() == wanted
+    assert len(EXAMPLE.read_text().splitlines()) < 60
+
+    alone = subprocess.run([program, path], env={"CUDA_VISIBLE_DEVICES": ""}, text=True, capture_output=True)
+    assert alone.returncode == 1
+    assert re.fullmatch(r"no NVIDIA .* was found; check .*\n", alone.stderr)

@@ -1,0 +1,72 @@
+"""The C player gives what the Python player gives."""
+
+import numpy as np
+import pytest
+
+import convolt
+from convolt.engine.reversi import reversi_network
+from convolt.plan.arguments import TensorMap
+from convolt.plan.engine_file import read_engine
+from convolt.runtime import Device
+from tests.capi.binding import CEngine, CError
+from tests.capi.engines import assert_same_bits, board_model, image_model, samples, save_model
+from tests.support.networks import conv_model, mixing_model, numbers, pair_model
+
+
+def compare(python, path, batches):
+    with CEngine(path) as engine:
+        for batch in batches:
+            x = samples(batch, python.inputs[0])
+            assert_same_bits(engine(x), python(x))
+
+
+def test_a_tower_at_batches_within_and_above_a_pass(board):
+    compare(*board, batches=(1, 3, 4, 9))
+
+
+def test_tensor_maps_and_channels_last(gpu, tmp_path):
+    path, halves = tmp_path / "image.engine", convolt.Input(dtype="float16", layout="channels_last")
+    python = save_model(image_model(), path, halves, max_batch=3, output_layout="channels_last")
+    if Device().target().tier == "hopper":
+        arguments = [x for launch in read_engine(path).program.plans[-1].launches for x in launch.arguments]
+        assert any(isinstance(x, TensorMap) for x in arguments)
+    compare(python, path, batches=(1, 3, 5))  # the input of 3 is above the size at which a tensor map is small
+
+
+@pytest.mark.gpu
+def test_reversi(gpu, tmp_path):
+    path = tmp_path / "reversi.engine"
+    compare(save_model(reversi_network(), path, (1600, 8, 8, 8)), path, batches=(8, 1600, *range(1, 400, 31), 3333))
+
+
+def test_inputs_and_outputs_with_no_batch(gpu, tmp_path):
+    python = save_model(pair_model(), tmp_path / "pair.engine", max_batch=2)
+    arrays = numbers(5, 3), numbers(5, 3) + 1, numbers(3)
+    with CEngine(tmp_path / "pair.engine") as engine:
+        assert [(x.name, x.batched) for x in engine.outputs] == [(b"total", 1), (b"twice", 0)]
+        assert_same_bits(engine(*arrays), python(*arrays))
+
+
+def test_an_engine_whose_batch_is_fixed_takes_a_batch_of_one(gpu, tmp_path):
+    python = save_model(mixing_model(4), tmp_path / "mixing.engine")
+    x = numbers(4, 3)
+    with CEngine(tmp_path / "mixing.engine") as engine:
+        assert_same_bits(engine(x, batch=1), python(x))
+        with pytest.raises(CError, match="INVALID_ARGUMENT: the batch is 2, but one pass takes from 1 to 1"):
+            engine(x, batch=2)
+
+
+def test_refit_gives_the_bits_of_the_other_engine(board, tmp_path):
+    python, path = board
+    other = save_model(board_model(seed=1), tmp_path / "other.engine", max_batch=4)
+    save_model(conv_model(), tmp_path / "unlike.engine", max_batch=4)
+    x = samples(2, python.inputs[0])
+    assert not np.array_equal(python(x)[0], other(x)[0])
+    with CEngine(path) as engine:
+        assert_same_bits(engine(x), python(x))
+        engine.refit(tmp_path / "other.engine")
+        with pytest.raises(CError, match=r"INVALID_ARGUMENT: the engine .*unlike.engine differs from this one in more"):
+            engine.refit(tmp_path / "unlike.engine")
+        assert_same_bits(engine(x), other(x))
+        engine.refit(path.read_bytes())
+        assert_same_bits(engine(x), python(x))
