@@ -106,8 +106,12 @@ class Teams:
         arguments: Sequence[Argument],
         summary: str,
         parts: tuple[str, ...] = (),
+        own_input: tuple[str, Struct] | None = None,
     ) -> Call:
-        """The kernel takes `Input` and `Groups`, then `arguments`. It sees elements as `dtype`."""
+        """The kernel takes `Input` and `Groups`, then `arguments`. It sees elements as `dtype`.
+
+        `own_input` is the declaration and the argument of an `Input` that is more than the last view.
+        """
         groups, loops = self.groups, self.groups.loops
         threads = self.size * self.lanes if self.size * self.lanes > 32 else _BLOCK_OF_SMALL_TEAMS
         share = ceil_div(most_places(groups.vectors), self.size)
@@ -123,13 +127,14 @@ class Teams:
             "RANK": len(loops.axes),
             "KEPT_RANK": groups.kept_rank,
         }
-        declarations += declare(constants, {"Value": dtype}) + loops.declare_tensor("Input", _INPUT)
+        input_type, input_argument = own_input or (loops.declare_tensor("Input", _INPUT), loops.tensor(_INPUT))
+        declarations += declare(constants, {"Value": dtype}) + input_type
         partials = threads // 32 * self.lanes * groups.result_loops.width if self.size * self.lanes > 32 else 0
         return Call(
             KernelSource(file, declarations, ("include/teams.cuh", *parts)),
             grid=(blocks_for(places(groups.teams), threads // self.size), 1, 1),
             threads=threads,
-            arguments=(loops.tensor(_INPUT), Struct((counter(groups.teams), counter(groups.vectors))), *arguments),
+            arguments=(input_argument, Struct((counter(groups.teams), counter(groups.vectors))), *arguments),
             summary=summary,
             shared_bytes=partials * _LARGEST_PARTIAL_BYTES,
         )

@@ -11,6 +11,7 @@ from convolt.rewrites.formulas import merge_elementwise, merge_unary_elementwise
 from convolt.rewrites.group_norm import keep_channels_in_group_norm
 from convolt.rewrites.large_groups import split_large_groups
 from convolt.rewrites.lrn import recognise_lrn
+from convolt.rewrites.masked_softmax import fuse_masked_softmax
 from convolt.rewrites.padding import fold_padding
 from convolt.rewrites.scale_and_shift import fold_scale_and_shift
 from convolt.rewrites.sharing import share_common_nodes
@@ -22,6 +23,7 @@ RULES: tuple[Callable[[Graph], Graph], ...] = (
     simplify_views,
     recognise_lrn,
     name_activations,
+    fuse_masked_softmax,
     keep_channels_in_group_norm,
     hoist_elementwise_over_views,
     fold_padding,

@@ -47,7 +47,7 @@ def _merge(graph: Graph, may_join: Callable[[Node, Node], bool]) -> Graph:
         if len(groups.get(node, ())) > 1:
             members = groups[node][::-1]
             operands = list(dict.fromkeys(x for member in members for x in member.inputs if x not in members))
-            merged = Elementwise(_compose(members, operands))
+            merged = Elementwise(compose(members, operands))
             new[node] = merged(*(new.get(x, x) for x in operands), layers=layers_of(members))
         else:
             new[node] = node.with_inputs(*inputs)
@@ -56,7 +56,7 @@ def _merge(graph: Graph, may_join: Callable[[Node, Node], bool]) -> Graph:
     return graph.transform(change)
 
 
-def _compose(members: Sequence[Node], operands: Sequence[Node]) -> Formula:
+def compose(members: Sequence[Node], operands: Sequence[Node]) -> Formula:
     places = {operand: place for place, operand in enumerate(operands)}
     steps: list[Step] = []
     for member in members:

@@ -7,6 +7,8 @@ import numpy as np
 from convolt.base.arrays import Array, Shape, format_shape
 from convolt.base.errors import Error
 from convolt.graph.node import Node, Op
+from convolt.graph.ops.elementwise import Elementwise
+from convolt.graph.ops.formula import Formula
 from convolt.graph.ops.reduce import check_axes
 
 
@@ -28,6 +30,26 @@ class Softmax(Op):
 
     def mixes_samples(self, *inputs: Node) -> bool:
         return self.axis == 0
+
+
+@dataclass(frozen=True)
+class MaskedSoftmax(Op):
+    """`softmax` of a formula over the inputs, which broadcast to the shape of the last."""
+
+    softmax: Softmax
+    logits: Formula
+
+    def shape(self, *inputs: Node) -> Shape:
+        return self.softmax.shape(inputs[-1])
+
+    def dtype(self, *inputs: Node) -> str:
+        return "float32"
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.softmax.evaluate(Elementwise(self.logits).evaluate(*inputs))
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return self.softmax.mixes_samples() or Elementwise(self.logits).mixes_samples(*inputs)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,23 @@
 """A softmax as a launch."""
 
 from convolt.graph.ops.elementwise import split_epilogue
-from convolt.graph.ops.normalize import Softmax
+from convolt.graph.ops.normalize import MaskedSoftmax, Softmax
 from convolt.kernels.epilogue import epilogue_views, node_epilogue
 from convolt.kernels.job import Call, Job
+from convolt.kernels.softmax.logits import computed_input
 from convolt.kernels.source import declare
 from convolt.kernels.teams import Groups, Teams
 
 
 def lower_softmax(job: Job) -> Call | None:
     op, inputs, _, _ = split_epilogue(job.node)
-    if not isinstance(op, Softmax):
+    if not isinstance(op, Softmax | MaskedSoftmax):
         return None
-    groups = Groups.over([op.axis], [*epilogue_views(job), job.view_of(inputs[0])])
+    softmax = op if isinstance(op, Softmax) else op.softmax
+    groups = Groups.over([softmax.axis], [*epilogue_views(job), *map(job.view_of, inputs)])
+    logits = None if isinstance(op, Softmax) else computed_input(op.logits, inputs, groups.loops)
     epilogue = node_epilogue(job, groups.loops)
-    declarations = epilogue.declarations + declare({"LOG": op.log})
+    declarations = epilogue.declarations + declare({"LOG": softmax.log})
     teams = Teams.choose(groups, job.target, rereads=True)
-    summary = "log softmax" if op.log else "softmax"
-    return teams.call("softmax/softmax.cu", "float32", declarations, [epilogue.argument], summary)
+    summary = f"{'masked ' if logits else ''}{'log ' if softmax.log else ''}softmax"
+    return teams.call("softmax/softmax.cu", "float32", declarations, [epilogue.argument], summary, own_input=logits)
