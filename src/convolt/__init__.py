@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING
 from convolt.base.errors import Error
 
 if TYPE_CHECKING:
+    from convolt.engine.batcher import Batcher
     from convolt.engine.engine import Engine
     from convolt.engine.opening import compile, load
     from convolt.engine.options import Input
 
-__all__ = ["Engine", "Error", "Input", "compile", "load"]
+__all__ = ["Batcher", "Engine", "Error", "Input", "compile", "load"]
 
 # Each is imported when first used, so that `import convolt` costs nothing.
-_HOMES = {"Engine": "engine.engine", "Input": "engine.options", "compile": "engine.opening", "load": "engine.opening"}
+_HOMES = {
+    "Batcher": "engine.batcher",
+    "Engine": "engine.engine",
+    "Input": "engine.options",
+    "compile": "engine.opening",
+    "load": "engine.opening",
+}
 
 if not TYPE_CHECKING:  # type checkers would take any misspelt name for one of these
 

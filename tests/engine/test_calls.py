@@ -1,6 +1,5 @@
 """Calls with host arrays, which behave alike on both devices."""
 
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -167,11 +166,6 @@ def test_a_closed_engine_says_so(device, tmp_path):
             use()
 
 
-def test_an_engine_is_not_pickled():
-    with pytest.raises(convolt.Error, match="save it"):
-        pickle.dumps(convolt.compile(conv_model(), device="cpu"))
-
-
 def test_bind_on_the_cpu_reads_its_input_anew():
     x = numbers(2, 3, 4, 5)
     run = convolt.compile(conv_model(), x, device="cpu").bind(x)
@@ -186,7 +180,7 @@ def test_the_ladder_is_short_and_ends_at_the_largest_batch():
     assert [ladder(top) for top in (1, 2, 9, 128, 1600)] == [
         [1],
         [1, 2],
-        [1, 9],
-        [1, 8, 64, 128],
-        [1, 8, 64, 512, 1600],
+        [1, 4, 9],
+        [1, 4, 16, 64, 128],
+        [1, 4, 16, 64, 256, 1600],
     ]

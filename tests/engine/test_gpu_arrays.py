@@ -170,7 +170,7 @@ def test_memory_is_bounded_and_given_back_at_once(emulator, closes):
     held = []
     for width in range(2, SIZES_KEPT + 5):
         engine(numbers(1, 3, 2, width))
-        held.append(emulator.live_streams)
+        held.append(emulator.live_executables)
     assert held[0] < held[SIZES_KEPT - 1] == held[-1]
     if closes:
         engine.close()

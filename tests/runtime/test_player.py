@@ -199,7 +199,7 @@ def test_a_grid_too_large_names_the_layer(device):
 
 def test_a_full_gpu_states_the_bytes_needed_and_free(device, tidy_emulator):
     tidy_emulator.configure(memory_bytes=tidy_emulator.live_bytes + 5000)
-    with pytest.raises(Error, match="10,112 bytes are needed for the weights and activations, and 5,000 are free"):
+    with pytest.raises(Error, match=r"16,768 bytes are needed for a batch of 8, and 5,000 are free; .* is about 2"):
         Player(chain(width=100), device)
 
 

@@ -1,25 +1,34 @@
 """A compiled network."""
 
 import os
-from collections.abc import Hashable, Sequence
+import threading
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from convolt.base.arrays import Array, format_shape
 from convolt.base.errors import Error
+from convolt.base.notices import say_once
 from convolt.engine import host, interop
 from convolt.engine.binding import Run
+from convolt.engine.forks import process_token, require_same_process
+from convolt.engine.job import Job, Pending, one_or_tuple
+from convolt.engine.mapping import map_in_order
 from convolt.engine.network import Network
 from convolt.engine.on_cpu import OnCpu
-from convolt.engine.on_gpu import OnGpu
+from convolt.engine.on_gpu import Enqueued, OnGpu
+from convolt.engine.options import Input
+from convolt.engine.pickling import reduce_engine
 from convolt.engine.saving import save_network
 from convolt.engine.signature import Shapes, Tensor
 from convolt.runtime import GpuArray, StreamLike
 
 _CALLS_REMEMBERED = 4096
+_PASSES_UNREMARKED = 4
 
 
 class _Match(NamedTuple):
@@ -38,7 +47,8 @@ class Engine:
     def __init__(self, network: Network, backend: OnCpu | OnGpu) -> None:
         self._network, self._backend, self._signature = network, backend, network.signature
         self._matches: dict[Hashable, _Match] = {}
-        self._closed = False
+        self._closed, self._process = False, process_token()
+        self._splitting = threading.Lock()  # keeps a refit from coming between the passes of one batch
         backend.prepare()
 
     @property
@@ -68,7 +78,59 @@ class Engine:
         key = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in inputs])
         match = self._matches.get(key)
         results = self._run_host(inputs, match) if match else self._run_any(self._signature.in_order(inputs))
-        return results[0] if len(results) == 1 else tuple(results)
+        return one_or_tuple(results)
+
+    def submit(self, *inputs: Any) -> Job:
+        """Start a run, first waiting if too many are under way. Only pinned buffers and GPU arrays are read later."""
+        given = self._signature.in_order(inputs)
+        as_torch = any(map(interop.is_torch, given))
+        if not interop.are_on_gpu(given, self.inputs):
+            return Job(self._submit_host(*self._checked_on_host(given)), as_torch)
+        results, borrowed, stream = self._enqueue(given)
+        return Job(Enqueued(results, self._gpu_backend().hold_until_read(borrowed, stream)), as_torch)
+
+    def map(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """The result for each item, in order. An item is an array, or a tuple or dict of them.
+
+        `batches` is read a few items ahead, on another thread. It may refill its buffers from item to item.
+        """
+        self._require_open()
+        if not isinstance(batches, Iterable) or isinstance(batches, Mapping | str):
+            raise Error(f"map takes an iterable of batches, not a {type(batches).__name__}; for one, call the engine")
+        return map_in_order(self.submit, iter(batches))
+
+    def pinned_inputs(self, *shapes: Any) -> tuple[Array, ...]:
+        """New arrays, one for each input, that the GPU reads with no copy on the host. Default: the inputs' shapes."""
+        self._require_open()
+        given = self._signature.in_order(shapes) if shapes else [tensor.shape for tensor in self.inputs]
+        sizes = tuple(Input(shape).shape for shape in given)
+        if any(shape is None or None in shape for shape in sizes):
+            raise Error("a size is open; give each input's shape, as in engine.pinned_inputs((1, 3, 480, 640))")
+        whole = cast(Shapes, sizes)
+        self._signature.match(whole, [tensor.dtype for tensor in self.inputs])
+        allocate = self._backend.allocate_pinned
+        return tuple(
+            host.empty(shape, x.dtype, x.layout, allocate) for shape, x in zip(whole, self.inputs, strict=True)
+        )
+
+    def refit(self, model: Any, *, weights: str | os.PathLike[str] | None = None) -> None:
+        """Take the weights of a model, file or state dict of the same architecture. If that fails, nothing changes."""
+        from convolt.engine.refitting import check_tensors, new_source
+
+        self._require_open()
+        network = self._network
+        source = new_source(network, model, weights)
+        with self._splitting, network.lock:
+            self._require_open()
+            check_tensors(network.source.tensors, source.tensors, network.frozen_weights)
+            packed = network.repack(source, self._backend.loaded_weights())
+            try:
+                self._backend.adopt(packed)
+            except KeyboardInterrupt:  # half of the weights must not stay old
+                self._backend.adopt(packed)
+                raise
+            finally:
+                network.adopt(source, packed)
 
     def bind(self, *inputs: Any) -> Run:
         """Fix a run's buffers. The inputs lie on the engine's device, just as `inputs` says, and are not copied."""
@@ -87,7 +149,8 @@ class Engine:
     def close(self) -> None:
         """Wait for the runs in flight and free the GPU's memory. Outputs that were handed out stay valid."""
         self._closed = True
-        self._backend.close()
+        if self._process is process_token():  # after a fork, all of it is the parent's
+            self._backend.close()
 
     def __enter__(self) -> "Engine":
         return self
@@ -96,7 +159,8 @@ class Engine:
         self.close()
 
     def __reduce__(self) -> Any:
-        raise Error("an engine cannot be pickled or copied; save it, and load it where it is needed")
+        self._require_open()
+        return reduce_engine(self._network, self.device)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -109,22 +173,42 @@ class Engine:
         if not interop.are_on_gpu(given, self.inputs):
             arrays = self._on_host(given)
             return interop.like_inputs(self._run_host(arrays, self._match(arrays)), given)
+        results, borrowed, stream = self._enqueue(given)
+        if not all(isinstance(x, GpuArray) or interop.is_torch(x) for x in given):
+            self._gpu_backend().hold_until_read(borrowed, stream)
+        return interop.like_inputs(results, given)
+
+    def _enqueue(self, given: Sequence[Any]) -> tuple[list[GpuArray], list[GpuArray], StreamLike]:
+        """The outputs, the inputs as they were borrowed, and the caller's stream."""
         backend = self._gpu_backend()
         stream = interop.callers_stream(given, backend.gpu)
         borrowed, match = self._on_gpu(given, backend, stream)
-        results = backend.enqueue(borrowed, match.shapes, match.batch, stream)
-        if not all(isinstance(x, GpuArray) or interop.is_torch(x) for x in given):
-            backend.hold_until_read(borrowed, stream)
-        return interop.like_inputs(results, given)
+        with self._splitting if match.batch > self._signature.max_batch else nullcontext():
+            return backend.enqueue(borrowed, match.shapes, match.batch, stream), borrowed, stream
 
-    def _run_host(self, arrays: Sequence[Array], match: _Match) -> list[Array]:
+    def _run_host(self, arrays: Sequence[Array], match: _Match) -> Sequence[Array]:
+        self._require_runnable(arrays, match)
+        if 0 < match.batch <= self._signature.max_batch:
+            return self._backend.runner(match.shapes).run_host(arrays)
+        return self._submit_host(arrays, match).result()
+
+    def _submit_host(self, arrays: Sequence[Array], match: _Match) -> Pending:
+        runner = self._backend.runner(match.shapes)
+        if 0 < match.batch <= runner.max_batch:
+            return runner.submit_host(arrays)
+        with self._splitting:
+            return host.Passes(runner, arrays, match.batch)
+
+    def _checked_on_host(self, given: Sequence[Any]) -> tuple[list[Array], _Match]:
+        arrays = self._on_host(given)
+        match = self._match(arrays)
+        self._require_runnable(arrays, match)
+        return arrays, match
+
+    def _require_runnable(self, arrays: Sequence[Array], match: _Match) -> None:
         self._require_open()
         for index in match.narrowed:
             host.require_in_range(arrays[index], self.inputs[index])
-        runner = self._backend.runner(match.shapes)
-        if 0 < match.batch <= runner.max_batch:
-            return runner.run_host(arrays)
-        return host.run_in_passes(runner, arrays, match.batch)
 
     def _bind_gpu(self, given: Sequence[Any]) -> Run:
         backend = self._gpu_backend()
@@ -176,6 +260,11 @@ class Engine:
             dtypes = [x.dtype if isinstance(x, GpuArray) else x.dtype.name for x in arrays]
             shapes, batch = self._signature.match(tuple(x.shape for x in arrays), dtypes)
             narrowed = tuple(i for i, tensor in enumerate(self.inputs) if host.narrows(dtypes[i], tensor))
+            if batch > _PASSES_UNREMARKED * self._signature.max_batch:
+                say_once(
+                    f"a batch is more than {_PASSES_UNREMARKED} times the engine's max_batch of "
+                    f"{self._signature.max_batch}, so it runs in many passes; a larger max_batch would be faster"
+                )
             if len(self._matches) >= _CALLS_REMEMBERED:
                 self._matches.clear()
             match = self._matches[key] = _Match(shapes, batch, narrowed)
@@ -188,5 +277,6 @@ class Engine:
         return self._backend
 
     def _require_open(self) -> None:
+        require_same_process(self._process, "engine")
         if self._closed:
             raise Error("the engine is closed; compile or load it again")

@@ -1,14 +1,20 @@
 """Calls with NumPy arrays, on either device."""
 
-from collections.abc import Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from convolt.base.arrays import Array, Layout, Shape
 from convolt.base.errors import Error
+from convolt.engine.job import Pending
 from convolt.engine.signature import Tensor
 from convolt.plan.plan import Port
+from convolt.runtime.staging import DEPTH
+
+Allocator = Callable[[Shape, str], Array]
 
 
 class HostRunner(Protocol):
@@ -21,6 +27,7 @@ class HostRunner(Protocol):
     @property
     def outputs(self) -> Sequence[Port]: ...
     def run_host(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def submit_host(self, inputs: Sequence[Array]) -> Pending: ...
 
 
 def shape_for(port: Port, max_batch: int, batch: int) -> Shape:
@@ -28,29 +35,51 @@ def shape_for(port: Port, max_batch: int, batch: int) -> Shape:
     return (port.shape[0] // max_batch * batch, *port.shape[1:]) if port.batched else port.shape
 
 
-def empty(shape: Shape, dtype: str, layout: Layout) -> Array:
+def empty(shape: Shape, dtype: str, layout: Layout, allocate: Allocator = np.empty) -> Array:
     if layout == "channels_last" and len(shape) > 2:
-        return np.moveaxis(np.empty((shape[0], *shape[2:], shape[1]), dtype), -1, 1)
-    return np.empty(shape, dtype)
+        return np.moveaxis(allocate((shape[0], *shape[2:], shape[1]), dtype), -1, 1)
+    return allocate(shape, dtype)
 
 
 def empty_outputs(runner: HostRunner, batch: int) -> list[Array]:
     return [empty(shape_for(port, runner.max_batch, batch), port.dtype, port.layout) for port in runner.outputs]
 
 
-def run_in_passes(runner: HostRunner, arrays: Sequence[Array], batch: int) -> list[Array]:
-    """Any batch, an empty one too."""
-    step, pairs = runner.max_batch, list(zip(runner.inputs, arrays, strict=True))
-    results = empty_outputs(runner, batch)
-    if batch == 0 and not all(port.batched for port in runner.outputs):  # those have their values at any batch
-        parts = runner.run_host([np.zeros(port.shape, port.dtype) if port.batched else x for port, x in pairs])
-        return [full if port.batched else part for port, full, part in zip(runner.outputs, results, parts, strict=True)]
-    for start in range(0, batch, step):
-        parts = runner.run_host([x[start : start + step] if port.batched else x for port, x in pairs])
-        for port, result, part in zip(runner.outputs, results, parts, strict=True):
-            place = result[shape_for(port, step, start)[0] :][: len(part)] if port.batched else result
-            place[...] = part
-    return results
+class Passes:
+    """A run of any batch, an empty one too, as several that overlap."""
+
+    def __init__(self, runner: HostRunner, arrays: Sequence[Array], batch: int) -> None:
+        self._runner, self._results = runner, empty_outputs(runner, batch)
+        self._passes: deque[tuple[int, Pending]] = deque()
+        self._lock = threading.Lock()
+        step, pairs = runner.max_batch, list(zip(runner.inputs, arrays, strict=True))
+        if batch == 0 and not all(port.batched for port in runner.outputs):  # those have their values at any batch
+            zeros = [np.zeros(port.shape, port.dtype) if port.batched else x for port, x in pairs]
+            self._passes.append((0, runner.submit_host(zeros)))
+        for start in range(0, batch, step):
+            self._collect(leave=DEPTH - 1)
+            samples = [x[start : start + step] if port.batched else x for port, x in pairs]
+            self._passes.append((start, runner.submit_host(samples)))
+
+    def result(self) -> list[Array]:
+        with self._lock:
+            self._collect(leave=0)
+            return self._results
+
+    def wait_for_inputs(self) -> None:
+        for _, pending in self._passes.copy():
+            pending.wait_for_inputs()
+
+    def _collect(self, leave: int) -> None:
+        while len(self._passes) > leave:
+            start, pending = self._passes[0]
+            for port, result, part in zip(self._runner.outputs, self._results, pending.result(), strict=True):
+                if port.batched:
+                    place = result[shape_for(port, self._runner.max_batch, start)[0] :][: len(part)]
+                    place[...] = part[: len(place)]
+                else:
+                    result[...] = part
+            self._passes.popleft()
 
 
 def narrows(given: str, tensor: Tensor) -> bool:

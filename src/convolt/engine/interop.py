@@ -1,7 +1,7 @@
 """Other libraries' arrays, coming in and going out. PyTorch is never imported: a tensor's owner has done that."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ def as_numpy(array: Any, tensor: Tensor) -> Array:
     if not (hasattr(array, "__array__") or isinstance(array, int | float)):
         raise Error(f"input {tensor.name!r} must be an array, but is a {type(array).__name__}")
     try:
-        return np.asarray(_plain(array).numpy() if is_torch(array) else array)
+        return np.asarray(torch_to_numpy(array) if is_torch(array) else array)
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(f"input {tensor.name!r} cannot be read as an array: {error}") from error
 
@@ -56,10 +56,35 @@ def borrow(array: Any, tensor: Tensor, gpu: Device, stream: StreamLike) -> GpuAr
 
 def like_inputs(results: Sequence[Array] | Sequence[GpuArray], inputs: Sequence[Any]) -> Sequence[Any]:
     """A torch tensor in gives torch tensors out."""
-    if not any(map(is_torch, inputs)):
-        return results
+    return as_torch(results) if any(map(is_torch, inputs)) else results
+
+
+def as_torch(results: Sequence[Any]) -> list[Any]:
     torch = sys.modules["torch"]
     return [torch.from_dlpack(x) if isinstance(x, GpuArray) else torch.from_numpy(x) for x in results]
+
+
+def torch_to_numpy(tensor: Any) -> Array:
+    return np.asarray(_plain(tensor).cpu().numpy())
+
+
+def capture_torch_state() -> Callable[[], None]:
+    """A function that gives another thread this one's PyTorch stream, device and gradient mode."""
+    if "torch" not in sys.modules:
+        return lambda: None
+    torch = sys.modules["torch"]
+    stream, has_gradients = (
+        torch.cuda.current_stream() if torch.cuda.is_initialized() else None,
+        torch.is_grad_enabled(),
+    )
+
+    def adopt() -> None:
+        torch.set_grad_enabled(has_gradients)
+        if stream is not None:
+            torch.cuda.set_device(stream.device)
+            torch.cuda.set_stream(stream)
+
+    return adopt
 
 
 def _plain(tensor: Any) -> Any:

@@ -1,5 +1,7 @@
 """A model with its build options, and the programs built from them: what an engine file holds."""
 
+import threading
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from convolt.base.target import Target
@@ -7,13 +9,14 @@ from convolt.engine.options import Options
 from convolt.engine.recent import Recent
 from convolt.engine.signature import Shapes, Signature
 from convolt.engine.source import Source
-from convolt.plan.plan import Program
+from convolt.plan.plan import PackedWeight, Program
 
 if TYPE_CHECKING:
+    from convolt.engine.repacking import Repacker
     from convolt.graph.graph import Graph
 
 SIZES_KEPT = 8
-_LADDER_STEP = 8
+_LADDER_STEP = 4
 
 
 class Network:
@@ -29,7 +32,10 @@ class Network:
     ) -> None:
         """With no `target` it is only for the CPU. A `signature` comes with the `program` that was built to it."""
         self.source, self.options, self.target = source, options, target
+        self.lock = threading.RLock()  # held by a refit, and by whoever builds from the source or saves it
         self._usual_graph: Graph | None = None
+        self._repacker: Repacker | None = None
+        self.frozen_weights = set(program.frozen_weights if program else ())  # their values shaped some graph
         if signature is None:
             from convolt.engine.importing import describe
 
@@ -43,16 +49,33 @@ class Network:
         graph = None
         if shapes == self.signature.usual_shapes:
             graph, self._usual_graph = self._usual_graph, None  # it holds a copy of every weight
-        return graph or graph_at(self.source.model, self.signature.inputs, shapes)
+        graph = graph or graph_at(self.source.model, self.signature.inputs, shapes)
+        self.frozen_weights |= graph.frozen_weights
+        return graph
 
     def program(self, shapes: Shapes) -> Program:
-        return self._programs.get(shapes, self._build)
+        with self.lock:
+            return self._programs.get(shapes, self._build)
 
     def main_program(self) -> Program | None:
         """The one for the usual shapes, else for the newest size, if any has come."""
         if self.target and self.signature.usual_shapes:
             return self.program(self.signature.usual_shapes)
         return next(reversed(self._programs.values()), None)
+
+    def repack(self, source: Source, loaded: Mapping[str, PackedWeight]) -> dict[str, PackedWeight]:
+        """From a new source, the weights of every program, and those `loaded` for programs that are forgotten here."""
+        from convolt.engine.repacking import Repacker
+
+        old = {**loaded, **{name: x for program in self._programs.values() for name, x in program.weights.items()}}
+        if self._repacker is None or self._repacker.roots.keys() != old.keys():
+            self._repacker = Repacker(old, source.tensors)
+        return self._repacker.repack(old, source.tensors)
+
+    def adopt(self, source: Source, weights: Mapping[str, PackedWeight]) -> None:
+        self.source, self._usual_graph = source, None
+        for program in self._programs.values():
+            program.weights = {name: weights[name] for name in program.weights}
 
     def _build(self, shapes: Shapes) -> Program:
         from convolt.compiler.program import Storage, build_program

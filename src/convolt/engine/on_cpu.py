@@ -1,17 +1,24 @@
 """An engine's work where there is no GPU."""
 
-from collections.abc import Sequence
-from functools import cached_property
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import TYPE_CHECKING
 
-from convolt.base.arrays import Array, format_shape
+import numpy as np
+
+from convolt.base.arrays import Array, Shape, format_shape
 from convolt.base.errors import Error
 from convolt.base.notices import say_once
 from convolt.engine.host import empty, shape_for
+from convolt.engine.job import OnThread
 from convolt.engine.network import Network
 from convolt.engine.recent import Recent
 from convolt.engine.signature import Shapes
-from convolt.plan.plan import Port
+from convolt.plan.plan import PackedWeight, Port
+from convolt.runtime.staging import DEPTH
 
 if TYPE_CHECKING:
     from convolt.cpu.session import Session
@@ -24,49 +31,98 @@ class OnCpu:
     device_name = "ONNX Runtime"
 
     def __init__(self, network: Network, was_asked_for: bool) -> None:
-        self._network, self._was_asked_for = network, was_asked_for
+        self._network = network
         self._runners: Recent[Shapes, _Runner] = Recent(_SIZES_KEPT)
+        self._worker = _Worker(network, was_asked_for)
 
     def prepare(self) -> None:
         """An engine that is built for a GPU elsewhere may never run here."""
         if not self._network.target:
-            _ = self._session
+            self._worker.session()
             if shapes := self._network.signature.usual_shapes:
                 self.runner(shapes)
 
     def runner(self, shapes: Shapes) -> "_Runner":
         return self._runners.get(shapes, self._new_runner)
 
+    def allocate_pinned(self, shape: Shape, dtype: str) -> Array:
+        return np.empty(shape, dtype)
+
+    def loaded_weights(self) -> dict[str, PackedWeight]:
+        return {}
+
+    def adopt(self, _: Mapping[str, PackedWeight]) -> None:
+        self._worker.forget_session()
+
     def close(self) -> None:
         self._runners.clear()
-        self.__dict__.pop("_session", None)
-
-    @cached_property
-    def _session(self) -> "Session":
-        from convolt.cpu.session import Session
-
-        if not self._was_asked_for:
-            say_once("no NVIDIA GPU was found, so this runs on the CPU, with ONNX Runtime")
-        return Session(self._network.source.model)
+        self._worker.close()
 
     def _new_runner(self, shapes: Shapes) -> "_Runner":
         """Importing the graph refuses the sizes that the GPU path would, and tells the outputs' shapes."""
-        graph, signature = self._network.graph(shapes), self._network.signature
+        with self._network.lock:
+            graph, signature = self._network.graph(shapes), self._network.signature
         inputs, outputs = (
             [Port(x.name, nodes[x.name].shape, x.dtype, x.layout, x.batched) for x in tensors]
             for tensors, nodes in ((signature.inputs, graph.inputs), (signature.outputs, graph.outputs))
         )
-        return _Runner(self._session, inputs, outputs, signature.max_batch)
+        return _Runner(self._worker, inputs, outputs, signature.max_batch)
+
+
+class _Worker:
+    """The session for the current weights, and a thread for the runs that are submitted."""
+
+    def __init__(self, network: Network, was_asked_for: bool) -> None:
+        self._network, self._was_asked_for = network, was_asked_for
+        self._session: Session | None = None
+        self._thread = ThreadPoolExecutor(1, "convolt-cpu")
+        self._under_way: deque[Future[list[Array]]] = deque()
+        self._lock = threading.Lock()
+
+    def session(self) -> "Session":
+        return self._session or self._open_session()
+
+    def forget_session(self) -> None:
+        self._session = None
+
+    def submit(self, run: Callable[[], list[Array]]) -> OnThread:
+        with self._lock:
+            while self._under_way and (len(self._under_way) >= DEPTH or self._under_way[0].done()):
+                wait([self._under_way.popleft()])
+            try:
+                self._under_way.append(self._thread.submit(run))
+            except RuntimeError:
+                raise Error("the engine is closed; compile or load it again") from None
+            return OnThread(self._under_way[-1])
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self.forget_session()
+
+    def _open_session(self) -> "Session":
+        from convolt.cpu.session import Session
+
+        if not self._was_asked_for:
+            say_once("no NVIDIA GPU was found, so this runs on the CPU, with ONNX Runtime")
+        with self._network.lock:
+            self._session = self._session or Session(self._network.source.model)
+            return self._session
 
 
 class _Runner:
-    def __init__(self, session: "Session", inputs: Sequence[Port], outputs: Sequence[Port], max_batch: int) -> None:
-        self._session, self.inputs, self.outputs, self.max_batch = session, inputs, outputs, max_batch
+    def __init__(self, worker: _Worker, inputs: Sequence[Port], outputs: Sequence[Port], max_batch: int) -> None:
+        self._worker, self.inputs, self.outputs, self.max_batch = worker, inputs, outputs, max_batch
         self._batched = [port.batched for port in inputs], [port.batched for port in outputs]
 
     def run_host(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run(self._worker.session(), inputs)
+
+    def submit_host(self, inputs: Sequence[Array]) -> OnThread:
+        return self._worker.submit(partial(self._run, self._worker.session(), [x.copy() for x in inputs]))
+
+    def _run(self, session: "Session", inputs: Sequence[Array]) -> list[Array]:
         batch = next((len(x) for x, port in zip(inputs, self.inputs, strict=True) if port.batched), None)
-        results = self._session.run(inputs) if batch is None else self._session.run_samples(inputs, *self._batched)
+        results = session.run(inputs) if batch is None else session.run_samples(inputs, *self._batched)
         return [self._stored(result, port, batch or 1) for result, port in zip(results, self.outputs, strict=True)]
 
     def _stored(self, result: Array, port: Port, batch: int) -> Array:

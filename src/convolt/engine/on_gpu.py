@@ -3,9 +3,12 @@
 import math
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from convolt.base.arrays import dense_strides, itemsize
+import numpy as np
+
+from convolt.base.arrays import Array, Shape, dense_strides, itemsize
 from convolt.base.errors import Error
 from convolt.engine.conversion import Converter
 from convolt.engine.devices import runs_on
@@ -13,14 +16,28 @@ from convolt.engine.host import shape_for
 from convolt.engine.network import SIZES_KEPT, Network
 from convolt.engine.recent import Recent
 from convolt.engine.signature import Shapes
-from convolt.plan.plan import Port
+from convolt.plan.plan import PackedWeight, Port, Program
 from convolt.runtime import Device, GpuArray, Player, StreamLike
 from convolt.runtime.driver import cuda
-from convolt.runtime.memory import OutOfMemoryError, Pool
+from convolt.runtime.memory import OutOfMemoryError, PinnedMemory, Pool
 from convolt.runtime.ports import lies_as
+from convolt.runtime.resident import Commons
+from convolt.runtime.staging import DEPTH
 from convolt.runtime.streams import Event, Timeline, stream_handle
 
-_CALLS_HELD = 4
+
+class Enqueued:
+    """A run on GPU arrays."""
+
+    def __init__(self, results: Sequence[GpuArray], finished: Event) -> None:
+        self._results, self._finished = results, finished
+
+    def result(self) -> Sequence[GpuArray]:
+        self._finished.synchronize()
+        return self._results
+
+    def wait_for_inputs(self) -> None:
+        self._finished.synchronize()
 
 
 class OnGpu:
@@ -29,7 +46,8 @@ class OnGpu:
         self.device, self.device_name = f"cuda:{gpu.ordinal}", gpu.name
         self._players: Recent[Shapes, Player] = Recent(SIZES_KEPT)
         self._alive: weakref.WeakSet[Player] = weakref.WeakSet()  # a bound run keeps its own, however old
-        self._converter = Converter(gpu)
+        self._commons, self._converter = Commons(gpu), Converter(gpu)
+        self._is_closed = False
         self._pool, self._joining = Pool(gpu), Timeline(gpu)
         self._held: deque[tuple[Event, object]] = deque()
 
@@ -48,19 +66,34 @@ class OnGpu:
             return self._one_pass(player, arrays, stream)
         return self._in_passes(player, arrays, batch, stream)
 
-    def hold_until_read(self, arrays: object, stream: StreamLike) -> None:
+    def hold_until_read(self, arrays: object, stream: StreamLike) -> Event:
         """For arrays whose owner may reuse their memory with no regard to the stream."""
         read = Event(self.gpu)
         read.record(stream)
         with self._joining.lock:
             self._held.append((read, arrays))
-            oldest = self._held.popleft() if len(self._held) > _CALLS_HELD else None
+            oldest = self._held.popleft() if len(self._held) > DEPTH else None
         if oldest:
             oldest[0].synchronize()
+        return read
+
+    def allocate_pinned(self, shape: Shape, dtype: str) -> Array:
+        return (
+            PinnedMemory(self.gpu, math.prod(shape) * itemsize(dtype)).as_bytes().view(np.dtype(dtype)).reshape(shape)
+        )
+
+    def loaded_weights(self) -> dict[str, PackedWeight]:
+        return self._commons.weights()
+
+    def adopt(self, weights: Mapping[str, PackedWeight]) -> None:
+        self._commons.replace_weights(weights)
 
     def close(self) -> None:
+        with self._network.lock:
+            self._is_closed = True
         for player in list(self._alive):
             player.close()
+        self._commons.close()
         self._players.clear()
         self._converter.close()
         self._pool.empty()
@@ -74,16 +107,19 @@ class OnGpu:
                 f"the engine is built for {target.name}, which {self.gpu.name} ({self.gpu.target().name}) cannot run; "
                 "leave the target out, or pass device='cpu'"
             )
-        program = self._network.program(shapes)
-        try:
-            player = Player(program, self.gpu)
-        except OutOfMemoryError:
-            if not self._players.values():
-                raise
+        with self._network.lock:
+            if self._is_closed:
+                raise Error("the engine is closed; compile or load it again")
+            player = self._load(self._network.program(shapes))
+            self._alive.add(player)
+            return player
+
+    def _load(self, program: Program) -> Player:
+        if self._players.values():
+            with suppress(OutOfMemoryError):
+                return Player(program, self.gpu, self._commons)
             self._players.clear()
-            player = Player(program, self.gpu)
-        self._alive.add(player)
-        return player
+        return Player(program, self.gpu, self._commons)
 
     def _one_pass(self, player: Player, arrays: Sequence[GpuArray], stream: StreamLike) -> list[GpuArray]:
         pairs = zip(arrays, player.inputs, strict=True)

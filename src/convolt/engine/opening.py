@@ -1,10 +1,8 @@
 """The ways to get an engine: from a model, or from an engine file."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +15,11 @@ from convolt.engine.network import Network
 from convolt.engine.on_cpu import OnCpu
 from convolt.engine.on_gpu import OnGpu
 from convolt.engine.options import Input, Options, as_input, inputs_by_name
+from convolt.engine.reading import is_module, read_source
 from convolt.engine.saving import load_network, load_source
 from convolt.engine.source import Source
 from convolt.plan.engine_file import is_engine_file
-from convolt.readers import Examples, read_model
+from convolt.readers import Examples
 from convolt.runtime import Device
 
 PathLike = str | os.PathLike[str]
@@ -60,7 +59,7 @@ def compile(
     gpu = find_gpu(device)
     if isinstance(model, str | os.PathLike) and is_engine_file(model):
         raise Error(f"{model} is an engine already; open it with convolt.load")
-    source = _read(model, weights, random_weights, _examples(model, inputs))
+    source = read_source(model, weights, random_weights, _examples(model, inputs))
     with _naming(model):
         return _build(source, replace(options, inputs=inputs_by_name(inputs, _input_names(source))), gpu, device)
 
@@ -106,20 +105,15 @@ def export_file(path: Path, destination: Path, weights: Path | None, random_weig
 
 def _read_file(path: Path, weights: Path | None, random_weights: bool) -> tuple[Source, Options]:
     if not is_engine_file(path):
-        return _read(path, weights, random_weights, None), Options()
+        return read_source(path, weights, random_weights, None), Options()
     if weights or random_weights:
         raise Error(f"{path} is an engine, and has its weights inside; give other weights with the model's own file")
     return load_source(path)
 
 
-def _read(model: Any, weights: PathLike | None, random_weights: bool, examples: Examples | None) -> Source:
-    proto = read_model(model, weights=weights, random_weights=random_weights, examples=examples)
-    return Source(deepcopy(proto) if proto is model else proto)  # the caller may go on to change theirs
-
-
 def _examples(model: Any, inputs: Any) -> Examples | None:
     """For a module, which does not know its own inputs. Only indices and masks are exported as other than floats."""
-    if inputs is None or "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+    if inputs is None or not is_module(model):
         return None
     examples = {}
     for name, given in (inputs if isinstance(inputs, Mapping) else {"input": inputs}).items():

@@ -19,18 +19,20 @@ from convolt.runtime import Device
 def save_network(network: Network, path: Path) -> None:
     """The signature belongs to the cache: it is read back only beside a program that is still good."""
     saved = {"build": network.options.to_json(), "signature": network.signature.to_json()}
-    write_engine(path, EngineFile(network.source.serialised(), saved, network.main_program()))
+    with network.lock:
+        source, program = network.source, network.main_program()
+        write_engine(path, EngineFile(source.serialised(), saved | {"state_keys": source.state_keys}, program))
 
 
 def load_source(path: Path) -> tuple[Source, Options]:
     file = read_engine(path)
     with _understanding(path):
-        return Source(file.source), Options.from_json(file.options["build"])
+        return _source_in(file), Options.from_json(file.options["build"])
 
 
 def load_network(path: Path, gpu: Device | None) -> Network:
     file = read_engine(path)
-    source, program = Source(file.source), file.program
+    source, program = _source_in(file), file.program
     with _understanding(path):
         options = Options.from_json(file.options["build"])
         if program and (not gpu or runs_on(program.target, gpu)):
@@ -47,6 +49,10 @@ def load_network(path: Path, gpu: Device | None) -> Network:
             f"to keep the result, run: convolt build {path} -o {path}"
         )
     return network
+
+
+def _source_in(file: EngineFile) -> Source:
+    return Source(file.source, file.options.get("state_keys"))
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """The ONNX model that an engine is built from."""
 
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
+from convolt.base.arrays import Array
 from convolt.base.errors import Error
 
 if TYPE_CHECKING:
@@ -11,24 +14,43 @@ if TYPE_CHECKING:
 class Source:
     """Parsed or serialised only when that form is asked for: either takes longer than loading an engine does."""
 
-    def __init__(self, content: "onnx.ModelProto | bytes") -> None:
-        self._content = content
+    def __init__(self, content: "onnx.ModelProto | bytes", state_keys: Sequence[str] | None = None) -> None:
+        """`state_keys` are those of the state dict, if the model was exported from a PyTorch module."""
+        self._content, self.state_keys = content, state_keys
+        self._tensors: dict[str, Array] | None = None
+        self._unwritten: Mapping[str, Array] = {}  # initializers that are newer than `_content`
 
     @property
     def model(self) -> "onnx.ModelProto":
         import onnx
         from google.protobuf.message import DecodeError
 
-        content = self._content
+        unwritten, content = self._unwritten, self._content
         if isinstance(content, bytes):
             try:
-                content = self._content = onnx.ModelProto.FromString(content)
+                content = onnx.ModelProto.FromString(content)
             except DecodeError as error:
                 raise Error("the model inside the engine is corrupt; build the engine again") from error
+        if unwritten:
+            content = _with_initializers(content, unwritten)
+        self._content, self._unwritten = content, {}
         return content
 
+    @property
+    def tensors(self) -> Mapping[str, Array]:
+        from convolt.graph.from_onnx import named_tensors
+
+        if self._tensors is None:
+            self._tensors = named_tensors(self.model)
+        return self._tensors
+
+    def with_tensors(self, initializers: Mapping[str, Array]) -> "Source":
+        new = Source(self._content, self.state_keys)
+        new._tensors, new._unwritten = {**self.tensors, **initializers}, {**self._unwritten, **initializers}
+        return new
+
     def serialised(self) -> bytes:
-        content = self._content
+        content = self.model if self._unwritten else self._content
         if isinstance(content, bytes):
             return content
         from google.protobuf.message import EncodeError
@@ -37,3 +59,13 @@ class Source:
             return content.SerializeToString()
         except (EncodeError, ValueError) as error:
             raise Error("the model cannot be written, because ONNX holds at most 2 GB in one file") from error
+
+
+def _with_initializers(model: "onnx.ModelProto", tensors: Mapping[str, Array]) -> "onnx.ModelProto":
+    from onnx import numpy_helper
+
+    new = deepcopy(model)
+    for initializer in new.graph.initializer:
+        if initializer.name in tensors:
+            initializer.CopyFrom(numpy_helper.from_array(tensors[initializer.name], initializer.name))
+    return new

@@ -29,7 +29,11 @@ def record(constant: Node) -> Recipe:
 
 
 def replay(recipe: Recipe, tensors: Mapping[str, Array]) -> Array:
-    """The modules that define the recipe's ops, weight packers included, must have been imported."""
+    return rebuild(recipe, tensors).value
+
+
+def rebuild(recipe: Recipe, tensors: Mapping[str, Array]) -> Node:
+    """Computes nothing. The modules that define the recipe's ops, weight packers included, must have been imported."""
     nodes: list[Node] = []
     for step in recipe:
         op = _decode(step["op"])
@@ -40,7 +44,7 @@ def replay(recipe: Recipe, tensors: Mapping[str, Array]) -> Array:
             nodes.append(literal(data.reshape(step["shape"])))
         else:
             nodes.append(op(*(nodes[place] for place in step["inputs"])))
-    return nodes[-1].value
+    return nodes[-1]
 
 
 def _step(node: Node, places: Mapping[Node, int]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
     player = Player(program, Device(0))
     player.run_host([x])                                    # NumPy in, NumPy out
+    player.submit_host([x]).result()                        # the same, with several runs under way
     player.run([import_array(x, player.device, s)], s)      # GPU arrays in, fresh GPU arrays out, only enqueued
     run = player.bind([x]); run(s); run.outputs             # fixed buffers
 

@@ -3,6 +3,7 @@
 import ctypes
 from collections import OrderedDict
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from convolt.base.errors import Error
@@ -14,6 +15,7 @@ from convolt.runtime.packing import PackedArguments, run_values_in
 from convolt.runtime.resident import Resident
 
 GRAPHS_KEPT = 8  # for each plan
+_SETTINGS_KEPT = 8192  # for each plan, among all its launches; each takes about a kilobyte
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
 
@@ -27,35 +29,49 @@ class Run(NamedTuple):
 class _Setting(NamedTuple):
     grid: tuple[int, ...]
     arguments: bytearray
+    pointers: Any  # to each argument
 
 
 class _Step:
-    """A launch, ready to become a node."""
+    """A launch, ready to become a node. It remembers its settings, as a search comes back to the same batches."""
 
-    def __init__(self, launch: Launch, function: Any, fixed_values: Mapping[str, int]) -> None:
+    def __init__(self, launch: Launch, function: Any, fixed_values: Mapping[str, int], settings_kept: int) -> None:
         self.launch = launch
         self._arguments = PackedArguments(launch.arguments, fixed_values)
-        self.depends_on = self._arguments.depends_on | run_values_in(*launch.grid)
-        self._pointers = (ctypes.c_void_p * len(launch.arguments))()
+        variables = (self._arguments.depends_on | run_values_in(*launch.grid)) - fixed_values.keys()
+        self._key_of = itemgetter(*variables or ["sm_count"])
+        self._settings: dict[object, _Setting] = {}
+        self._settings_kept = settings_kept
+        self._pointers_type = ctypes.c_void_p * len(launch.arguments)
         self._parameters = parameters = bindings().CUDA_KERNEL_NODE_PARAMS()
         parameters.func = function
         parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = launch.threads, 1, 1
         parameters.sharedMemBytes = launch.shared_bytes
-        parameters.kernelParams = ctypes.addressof(self._pointers)
 
     def setting(self, values: Mapping[str, int]) -> _Setting:
-        grid = tuple(evaluate(size, values) for size in self.launch.grid)
-        if not all(0 < size <= limit for size, limit in zip(grid, _LARGEST_GRID, strict=True)):
-            raise Error(f"{self._name()} needs a grid of {grid} blocks, which no GPU can launch; use a smaller batch")
-        return _Setting(grid, self._arguments.for_run(values))
+        key = self._key_of(values)
+        if key not in self._settings:
+            if len(self._settings) >= self._settings_kept:
+                self._settings.popitem()  # the newest: a cycle longer than the cache still finds most of its own
+            self._settings[key] = self._new_setting(values)
+        return self._settings[key]
 
     def parameters(self, setting: _Setting) -> Any:
         """Valid until the next call, and while `setting` lives. The driver copies what it points to."""
-        if self._pointers:
-            start = ctypes.addressof(ctypes.c_char.from_buffer(setting.arguments))
-            self._pointers[:] = [start + offset for offset in self._arguments.offsets]
-        self._parameters.gridDimX, self._parameters.gridDimY, self._parameters.gridDimZ = setting.grid
-        return self._parameters
+        parameters = self._parameters
+        parameters.kernelParams = ctypes.addressof(setting.pointers)
+        parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = setting.grid
+        return parameters
+
+    def _new_setting(self, values: Mapping[str, int]) -> _Setting:
+        grid = tuple([evaluate(size, values) for size in self.launch.grid])
+        if not all(0 < size <= limit for size, limit in zip(grid, _LARGEST_GRID, strict=True)):
+            raise Error(f"{self._name()} needs a grid of {grid} blocks, which no GPU can launch; use a smaller batch")
+        arguments, pointers = self._arguments.for_run(values), self._pointers_type()
+        if arguments:
+            start = ctypes.addressof(ctypes.c_char.from_buffer(arguments))
+            pointers[:] = [start + offset for offset in self._arguments.offsets]
+        return _Setting(grid, arguments, pointers)
 
     def _name(self) -> str:
         return ", ".join(self.launch.layers) or self.launch.summary
@@ -67,7 +83,8 @@ class LoadedPlan:
     def __init__(self, plan: Plan, resident: Resident, dependent_launch: bool) -> None:
         self._device, self._dependent_launch = resident.device, dependent_launch
         self._fixed = resident.addresses(plan) | {"sm_count": resident.device.sm_count}
-        self._steps = [_Step(launch, resident.kernels[launch.kernel].function, self._fixed) for launch in plan.launches]
+        kept = max(GRAPHS_KEPT, _SETTINGS_KEPT // max(len(plan.launches), 1))
+        self._steps = [_Step(each, resident.kernels[each.kernel].function, self._fixed, kept) for each in plan.launches]
         self._ports = {
             name: buffer.place + (len(plan.inputs) if buffer.kind == "output" else 0)
             for name, buffer in plan.buffers.items()
@@ -102,8 +119,7 @@ class Graph(Resource):
     """An instantiated graph. It is built node by node, as capturing a stream would break other threads' work."""
 
     def __init__(self, device: Device, steps: list[_Step], values: dict[str, int], dependent_launch: bool) -> None:
-        self._steps, self._values = steps, values
-        self._variables = set().union(*(step.depends_on for step in steps))
+        self._steps = steps
         self._settings = [step.setting(values) for step in steps]
         self._source = Resource(device, cuda.cuGraphCreate(0), cuda.cuGraphDestroy)  # its nodes name the patches
         self._nodes = [self._add_node(step, setting) for step, setting in zip(steps, self._settings, strict=True)]
@@ -112,12 +128,11 @@ class Graph(Resource):
 
     def patch(self, values: dict[str, int]) -> None:
         """Launches that are already enqueued keep the old values."""
-        changed = {name for name in self._variables if values[name] != self._values[name]}
         for index, step in enumerate(self._steps):
-            if not changed.isdisjoint(step.depends_on) and (setting := step.setting(values)) != self._settings[index]:
-                cuda.cuGraphExecKernelNodeSetParams(self.handle, self._nodes[index], step.parameters(setting))
-                self._settings[index] = setting
-        self._values = values
+            old, new = self._settings[index], step.setting(values)
+            if new.grid != old.grid or new.arguments != old.arguments:
+                cuda.cuGraphExecKernelNodeSetParams(self.handle, self._nodes[index], step.parameters(new))
+                self._settings[index] = new
 
     def close(self) -> None:
         super().close()

@@ -1,6 +1,5 @@
 """Memory on the GPU, pinned memory on the host, and a pool for results."""
 
-import ctypes
 import threading
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -52,9 +51,21 @@ class PinnedMemory(Resource):
             self.device_address = int(cuda.cuMemHostGetDevicePointer(self.address, 0))
         self.size = size
 
+    @property
+    def __array_interface__(self) -> dict[str, object]:
+        return {"version": 3, "data": (self.address, False), "shape": (self.size,), "typestr": "|u1"}
+
     def as_bytes(self) -> Array:
-        """Valid only until this memory is closed or collected."""
-        return np.frombuffer(memoryview((ctypes.c_uint8 * self.size).from_address(self.address)), np.uint8)
+        """It keeps this memory from being collected, but is valid only until that is closed."""
+        return np.asarray(self)
+
+
+def is_pinned(array: Array) -> bool:
+    """Whether it is a view of some `PinnedMemory`."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, PinnedMemory)
 
 
 class Lease:

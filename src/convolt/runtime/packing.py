@@ -1,15 +1,17 @@
 """A launch's arguments as the bytes that its kernel reads."""
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from convolt.base.arrays import round_up
 from convolt.base.errors import Error
 from convolt.plan.arguments import Address, Argument, Float32, Int32, Int64, Struct, TensorMap
 from convolt.plan.expr import OPERATORS, Expr, Size, evaluate
-from convolt.runtime.tensor_maps import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, encode_tensor_map
+from convolt.runtime.tensor_maps import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, TensorMapEncoder
 
 Leaf = Address | Int32 | Int64 | Float32 | TensorMap
+_Packer = Callable[[bytearray, Mapping[str, int]], None]
 
 _FORMATS = {Address: "<Q", Int32: "<i", Int64: "<q", Float32: "<f", TensorMap: f"{TENSOR_MAP_BYTES}s"}
 
@@ -20,20 +22,20 @@ class PackedArguments:
     def __init__(self, arguments: Sequence[Argument], fixed_values: Mapping[str, int]) -> None:
         self.offsets, size = _lay_out(arguments)
         self._constant = bytearray(size)
-        self._varying: list[tuple[int, Leaf]] = []
+        self._varying: list[_Packer] = []
         self.depends_on: set[str] = set()  # names of run values and of buffers
         for offset, leaf in _leaves(arguments, 0):
             if names := {name for name in _names_in(leaf) if name not in fixed_values}:
                 self.depends_on |= names
-                self._varying.append((offset, leaf))
+                self._varying.append(_packer(offset, leaf))
             else:
-                _pack(self._constant, offset, leaf, fixed_values)
+                _packer(offset, leaf)(self._constant, fixed_values)
 
     def for_run(self, values: Mapping[str, int]) -> bytearray:
         """`values` has the run values and the address of every buffer."""
         packed = self._constant.copy()
-        for offset, leaf in self._varying:
-            _pack(packed, offset, leaf, values)
+        for pack in self._varying:
+            pack(packed, values)
         return packed
 
 
@@ -42,19 +44,28 @@ def run_values_in(*sizes: Size) -> set[str]:
     return {token for token in tokens if isinstance(token, str) and token not in OPERATORS}
 
 
-def _pack(packed: bytearray, offset: int, leaf: Leaf, values: Mapping[str, int]) -> None:
-    value: float | bytes
+def _packer(offset: int, leaf: Leaf) -> _Packer:
+    value_in, pack_into = _reader(leaf), struct.Struct(_FORMATS[type(leaf)]).pack_into
+
+    def pack(packed: bytearray, values: Mapping[str, int]) -> None:
+        value = value_in(values)
+        try:
+            pack_into(packed, offset, value)
+        except (struct.error, OverflowError):
+            raise Error(f"{value!r} is too large for a kernel's {type(leaf).__name__}; use a smaller batch") from None
+
+    return pack
+
+
+def _reader(leaf: Leaf) -> Callable[[Mapping[str, int]], float | bytes]:
     if isinstance(leaf, Address):
-        value = values[leaf.buffer] + leaf.offset
-    elif isinstance(leaf, TensorMap):
-        sizes = [evaluate(size, values) for size in leaf.sizes]
-        value = encode_tensor_map(leaf, values[leaf.address.buffer] + leaf.address.offset, sizes)
-    else:
-        value = leaf.value if isinstance(leaf, Float32) else evaluate(leaf.value, values)
-    try:
-        struct.pack_into(_FORMATS[type(leaf)], packed, offset, value)
-    except (struct.error, OverflowError):
-        raise Error(f"{value!r} is too large for a kernel's {type(leaf).__name__}; use a smaller batch") from None
+        return lambda values: values[leaf.buffer] + leaf.offset
+    if isinstance(leaf, TensorMap):
+        encode, start = TensorMapEncoder(leaf).encode, leaf.address
+        return lambda values: encode(values[start.buffer] + start.offset, [evaluate(x, values) for x in leaf.sizes])
+    if isinstance(leaf, Float32):
+        return lambda _: leaf.value
+    return partial(evaluate, leaf.value)
 
 
 def _names_in(leaf: Leaf) -> set[str]:

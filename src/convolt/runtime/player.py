@@ -1,10 +1,10 @@
 """Runs a program."""
 
 import math
-import threading
 import weakref
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 
 from convolt.base.arrays import Array, Shape, itemsize
 from convolt.base.errors import Error
@@ -12,12 +12,14 @@ from convolt.plan.plan import Port, Program
 from convolt.runtime.array import GpuArray
 from convolt.runtime.device import Device
 from convolt.runtime.driver import cuda
+from convolt.runtime.flight import Flight
+from convolt.runtime.footprint import Footprint
 from convolt.runtime.graphs import Graph, LoadedPlan, Run
-from convolt.runtime.memory import Pool
+from convolt.runtime.memory import OutOfMemoryError, Pool
 from convolt.runtime.ports import batch_of, require_in_place, shape_at
-from convolt.runtime.resident import Resident
+from convolt.runtime.resident import Commons, Resident
 from convolt.runtime.staging import Staging
-from convolt.runtime.streams import Stream, StreamLike, Timeline, stream_handle
+from convolt.runtime.streams import StreamLike, Timeline, stream_handle
 
 _CLOSED = "the engine is closed; compile or load it again"
 
@@ -28,30 +30,36 @@ class Player:
     Arrays are given in the order of `inputs` and `outputs`, with a batch from 1 to `max_batch`.
     """
 
-    def __init__(self, program: Program, device: Device) -> None:
+    def __init__(self, program: Program, device: Device, commons: Commons | None = None) -> None:
+        """Players that are given the same `commons` share their kernels and weights."""
         plans = sorted(program.plans, key=lambda plan: plan.max_batch)
         self.device = device
         self._largest = plans[-1]
         self.inputs, self.outputs, self.max_batch = self._largest.inputs, self._largest.outputs, self._largest.max_batch
-        self._stream = Stream(device)
-        self.resident = Resident(program, device, self._stream)
+        self._own_commons = None
+        if commons is None:
+            commons = self._own_commons = Commons(device)
+        self._footprint = Footprint(program)
+        self.resident = self._load(program, commons)
         with device:
             self._plans = [LoadedPlan(plan, self.resident, program.target.has_dependent_launch) for plan in plans]
         self._batches = [plan.max_batch for plan in plans]
-        self._timeline = Timeline(device)
+        self._timeline = commons.timeline
         self._pool = Pool(device)
-        self._staging: Staging | None = None
-        self._staging_lock = threading.Lock()
+        self._staging = Staging(self._largest, commons)
         self._bound: weakref.WeakSet[Graph] = weakref.WeakSet()
         self._closed = False
 
     def run_host(self, inputs: Sequence[Array]) -> list[Array]:
-        """Run and wait. The inputs may have any strides, and are cast to the ports' dtypes."""
+        return self.submit_host(inputs).result()
+
+    def submit_host(self, inputs: Sequence[Array]) -> Flight:
+        """The inputs may have any strides, and are cast. Only those in pinned memory are read after this returns."""
         batch = batch_of(inputs, self._largest)
-        with self.device, self._staging_lock:
-            self._require_open()
-            self._staging = self._staging or Staging(self.device, self._largest, self._stream)
-            return self._staging.round_trip(inputs, batch, self._launch)
+        try:
+            return self._staging.submit(inputs, batch, self._launch, self._require_open)
+        except OutOfMemoryError:
+            raise self._footprint.shortage(self.device, is_loaded=True) from None
 
     def run(
         self, inputs: Sequence[GpuArray], stream: StreamLike = None, outputs: Sequence[GpuArray] | None = None
@@ -89,12 +97,18 @@ class Player:
 
     def close(self) -> None:
         """Wait for the runs in flight and free everything. Outputs that were handed out stay valid."""
-        with self._staging_lock, self._timeline.lock:
-            self._closed = True
-            for part in (*self._bound, *self._plans, self.resident, self._staging, self._stream):
+        self._closed = True
+        self._staging.close()
+        with self._timeline.lock:
+            for part in (*self._bound, *self._plans, self.resident, self._own_commons):
                 if part:
                     part.close()
             self._pool.empty()
+
+    def _load(self, program: Program, commons: Commons) -> Resident:
+        with suppress(OutOfMemoryError):  # which lets go of what was allocated, before the free bytes are counted
+            return Resident(program, commons)
+        raise self._footprint.shortage(self.device, is_loaded=False)
 
     def _launch(self, run: Run, stream: StreamLike, handle: int) -> None:
         with self._timeline.lock:

@@ -1,62 +1,129 @@
-"""What a program keeps on the GPU between runs."""
+"""What programs keep on the GPU between runs."""
 
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from convolt.base.arrays import round_up
-from convolt.plan.plan import ALIGNMENT, KernelImage, Plan, Program
+from convolt.plan.plan import ALIGNMENT, KernelImage, PackedWeight, Plan, Program
 from convolt.runtime.device import Device, Resource
 from convolt.runtime.driver import bindings, cuda
 from convolt.runtime.memory import DeviceMemory
-from convolt.runtime.streams import Stream
+from convolt.runtime.streams import Stream, Timeline
 
 
 class Kernel(Resource):
-    def __init__(self, device: Device, image: KernelImage, shared_bytes: int) -> None:
+    def __init__(self, device: Device, image: KernelImage) -> None:
         with device:
             module = cuda.cuModuleLoadData(image.code + b"\0")  # PTX is read as a C string
             super().__init__(device, module, cuda.cuModuleUnload, wait=True)
             self.function: Any = cuda.cuModuleGetFunction(module, image.entry.encode())
-            if shared_bytes:
-                limit = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._shared_bytes = 0
+
+    def allow(self, shared_bytes: int) -> None:
+        if shared_bytes > self._shared_bytes:
+            limit = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            with self.device:
                 cuda.cuFuncSetAttribute(self.function, limit, shared_bytes)
+            self._shared_bytes = shared_bytes
+
+
+@dataclass
+class _Placed:
+    weight: PackedWeight
+    address: int
+    block: DeviceMemory
+
+
+class Commons:
+    """What the programs of one network share: streams, an order for all their runs, kernels and weights.
+
+    A kernel or weight is known by its name, and stays for as long as some `Resident` uses it.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.upload, self.compute, self.download = Stream(device), Stream(device), Stream(device)
+        self.timeline = Timeline(device)
+        self._kernels: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
+        self._weights: WeakValueDictionary[str, _Placed] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def load_kernels(self, program: Program) -> dict[str, Kernel]:
+        kernels: dict[str, Kernel] = {}
+        with self._lock:
+            for launch in (launch for plan in program.plans for launch in plan.launches):
+                key = launch.kernel
+                kernels[key] = self._kernels[key] = self._kernels.get(key) or Kernel(self.device, program.kernels[key])
+                kernels[key].allow(launch.shared_bytes)
+        return kernels
+
+    def load_weights(self, program: Program) -> dict[str, _Placed]:
+        """Those that are not there yet go into one new block."""
+        with self._lock:
+            placed = {name: found for name in program.weights if (found := self._weights.get(name))}
+            if missing := {name: weight for name, weight in program.weights.items() if name not in placed}:
+                block = DeviceMemory(self.device, weight_bytes(missing), "the weights")
+                address = block.address
+                for name, weight in missing.items():
+                    placed[name] = _Placed(weight, address, block)
+                    self._write(weight, address, self.upload)
+                    address += round_up(weight.data.nbytes, ALIGNMENT)
+                self.upload.synchronize()
+                self._weights.update(placed)
+            return placed
+
+    def weights(self) -> dict[str, PackedWeight]:
+        with self._lock:
+            return {name: placed.weight for name, placed in self._weights.items()}
+
+    def replace_weights(self, weights: Mapping[str, PackedWeight]) -> None:
+        """In place, after the runs that are enqueued and before any other."""
+        with self._lock, self.timeline.lock:
+            self.timeline.hold_back(self.compute.handle)
+            self.timeline.advance(self.compute, self.compute.handle)
+            for name, placed in list(self._weights.items()):
+                self._write(weights[name], placed.address, self.compute)
+                placed.weight = weights[name]
+
+    def close(self) -> None:
+        with self.timeline.lock:
+            for stream in self.upload, self.compute, self.download:
+                stream.close()
+
+    def _write(self, weight: PackedWeight, address: int, stream: Stream) -> None:
+        """The driver has read ordinary host memory by the time it returns."""
+        if weight.data.nbytes:
+            with self.device:
+                cuda.cuMemcpyHtoDAsync(address, weight.data.ctypes.data, weight.data.nbytes, stream.handle)
 
 
 class Resident:
-    """The kernels, and one allocation that holds the weights and then the arena, which all plans share."""
+    """A program's kernels and weights, and the arena that all its plans share."""
 
-    def __init__(self, program: Program, device: Device, stream: Stream) -> None:
-        self.device = device
-        offsets, self.weight_bytes = {}, 0
-        for name, weight in program.weights.items():
-            offsets[name] = self.weight_bytes
-            self.weight_bytes += round_up(weight.data.nbytes, ALIGNMENT)
+    def __init__(self, program: Program, commons: Commons) -> None:
+        self.device = commons.device
         self.arena_bytes = max(plan.arena_bytes for plan in program.plans)
-        self._memory = DeviceMemory(device, self.weight_bytes + self.arena_bytes, "the weights and activations")
-        self.arena_address = self._memory.address + self.weight_bytes
-        self._weight_addresses = {name: self._memory.address + offset for name, offset in offsets.items()}
-
-        shared_bytes: dict[str, int] = {}
-        for launch in (launch for plan in program.plans for launch in plan.launches):
-            shared_bytes[launch.kernel] = max(launch.shared_bytes, shared_bytes.get(launch.kernel, 0))
-        self.kernels = {key: Kernel(device, program.kernels[key], most) for key, most in shared_bytes.items()}
-        self._upload_weights(program, stream)
+        self._arena = DeviceMemory(self.device, self.arena_bytes, "the activations")
+        self.arena_address = self._arena.address
+        self._weights = commons.load_weights(program)
+        self.kernels = commons.load_kernels(program)
 
     def addresses(self, plan: Plan) -> dict[str, int]:
         """Where the plan's buffers lie, but for its inputs and outputs."""
         return {
-            name: self._weight_addresses[name] if buffer.kind == "weight" else self.arena_address + buffer.place
+            name: self._weights[name].address if buffer.kind == "weight" else self.arena_address + buffer.place
             for name, buffer in plan.buffers.items()
             if buffer.kind in ("weight", "arena")
         }
 
     def close(self) -> None:
-        for resource in (self._memory, *self.kernels.values()):
-            resource.close()
+        self._arena.close()
+        self._weights.clear()
+        self.kernels.clear()
 
-    def _upload_weights(self, program: Program, stream: Stream) -> None:
-        with self.device:
-            for name, address in self._weight_addresses.items():
-                data = program.weights[name].data
-                if data.nbytes:
-                    cuda.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, stream.handle)
-        stream.synchronize()
+
+def weight_bytes(weights: Mapping[str, PackedWeight]) -> int:
+    return sum(round_up(weight.data.nbytes, ALIGNMENT) for weight in weights.values())

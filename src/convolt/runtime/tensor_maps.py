@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from operator import mul
 
 from convolt.base.arrays import round_up
 from convolt.plan.arguments import TensorMap
@@ -24,26 +25,34 @@ _SMALL_TENSOR_BYTES = 128 * 1024
 _FAULTY_BIT = 85
 
 
-def encode_tensor_map(spec: TensorMap, address: int, sizes: Sequence[int]) -> bytes:
-    """`address` and `sizes` are the values that those of `spec` have in this run.
+class TensorMapEncoder:
+    """It goes around cuda-bindings, whose CUtensorMap lacks the alignment that the driver asks for.
 
-    It goes around cuda-bindings, whose CUtensorMap lacks the alignment that the driver asks for.
+    One thread may use it at a time.
     """
-    room = ctypes.create_string_buffer(TENSOR_MAP_BYTES + TENSOR_MAP_ALIGNMENT)
-    aligned = ctypes.c_void_p(round_up(ctypes.addressof(room), TENSOR_MAP_ALIGNMENT))
-    tensor = _FLOAT16, len(sizes), ctypes.c_void_p(address), _longs(sizes), _longs(spec.stride_bytes)
-    access = _NOT_INTERLEAVED, _SWIZZLES[spec.swizzle_bytes], _PROMOTE_128_BYTES, _FILL_WITH_ZEROS
-    steps = _ints(spec.element_strides)
-    if spec.corners is None:
-        call_directly("cuTensorMapEncodeTiled", aligned, *tensor, _ints(spec.box), steps, *access)
-    else:
-        call_directly("cuTensorMapEncodeIm2col", aligned, *tensor, *map(_ints, spec.corners), *spec.box, steps, *access)
-    descriptor = bytearray(ctypes.string_at(aligned, TENSOR_MAP_BYTES))
 
-    span = 2 + sum((size - 1) * stride for size, stride in zip(sizes, (2, *spec.stride_bytes), strict=True))
-    if span < _SMALL_TENSOR_BYTES and cuda.cuDriverGetVersion() <= _LAST_FAULTY_DRIVER:
-        descriptor[_FAULTY_BIT // 8] &= ~(1 << _FAULTY_BIT % 8)
-    return bytes(descriptor)
+    def __init__(self, spec: TensorMap) -> None:
+        self._room = ctypes.create_string_buffer(TENSOR_MAP_BYTES + TENSOR_MAP_ALIGNMENT)
+        self._result = ctypes.c_void_p(round_up(ctypes.addressof(self._room), TENSOR_MAP_ALIGNMENT))
+        self._address, self._sizes = ctypes.c_void_p(), (ctypes.c_uint64 * len(spec.sizes))()
+        self._strides = (2, *spec.stride_bytes)
+        self._has_faulty_bit = cuda.cuDriverGetVersion() <= _LAST_FAULTY_DRIVER
+
+        self._function = "cuTensorMapEncodeTiled" if spec.corners is None else "cuTensorMapEncodeIm2col"
+        tensor = _FLOAT16, len(spec.sizes), self._address, self._sizes, _longs(spec.stride_bytes)
+        box = [_ints(spec.box)] if spec.corners is None else [*map(_ints, spec.corners), *spec.box]
+        access = _NOT_INTERLEAVED, _SWIZZLES[spec.swizzle_bytes], _PROMOTE_128_BYTES, _FILL_WITH_ZEROS
+        self._arguments = self._result, *tensor, *box, _ints(spec.element_strides), *access
+
+    def encode(self, address: int, sizes: Sequence[int]) -> bytes:
+        """`address` and `sizes` are the values that those of the spec have in this run."""
+        self._address.value, self._sizes[:] = address, [*sizes]
+        call_directly(self._function, *self._arguments)
+        descriptor = bytearray(ctypes.string_at(self._result, TENSOR_MAP_BYTES))
+        span = 2 + sum(map(mul, sizes, self._strides)) - sum(self._strides)
+        if self._has_faulty_bit and span < _SMALL_TENSOR_BYTES:
+            descriptor[_FAULTY_BIT // 8] &= ~(1 << _FAULTY_BIT % 8)
+        return bytes(descriptor)
 
 
 def _longs(values: Sequence[int]) -> object:
