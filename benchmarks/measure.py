@@ -32,17 +32,20 @@ class Shared:
 
 
 def export(model: nn.Module, x: Tensor, path: Path) -> Path:
+    """Tracing runs the model on the CPU, so it gets one sample, and only a corner of a very large image."""
+    example, open_axes = x[:1], {0: "batch"} if len(x) > 1 else {}
+    if min(x.shape[2:]) > 1024:
+        example, open_axes = example[:, :, :64, :64], open_axes | {2: "height", 3: "width"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        open_batch = {"x": {0: "batch"}} if len(x) > 1 else None
-        torch.onnx.export(model, (x[:1],), path, dynamo=False, input_names=["x"], dynamic_axes=open_batch)
+        torch.onnx.export(model, (example,), path, dynamo=False, input_names=["x"], dynamic_axes={"x": open_axes})
     return path
 
 
-def compile_like_the_peers(model: Path | onnx.ModelProto, shape: tuple[int, ...]) -> convolt.Engine:
+def compile_like_the_peers(model: Path | onnx.ModelProto, shape: tuple[int, ...], **options: Any) -> convolt.Engine:
     """Float16 and channels last, in and out."""
     source = convolt.Input(shape, dtype="float16", layout="channels_last")
-    return convolt.compile(model, source, output_dtype="float16", output_layout="channels_last", device="cuda")
+    return convolt.compile(model, source, output_dtype="float16", output_layout="channels_last", **options)
 
 
 @torch.no_grad()

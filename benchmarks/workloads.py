@@ -198,7 +198,7 @@ class UNet(nn.Module):
         for down in self.downs:
             skips.append(x)
             x = down(x)
-        for up, mix in zip(self.ups, self.mixes):
+        for up, mix in zip(self.ups, self.mixes, strict=True):
             x = mix(torch.cat([skips.pop(), up(x)], 1))
         return self.last(x)
 

@@ -36,17 +36,17 @@ def build_images(sources: Sequence[KernelSource], target: Target) -> list[Kernel
 
     def build(source: KernelSource) -> KernelImage:
         path = folder / f"{kernel_key(source, target)}.bin"
-        code = _read_cached(path)
+        code = read_cached(path)
         if code is None:
             code = nvrtc.compile_kernel(source, target).code
-            _write_cached(path, code)
+            write_cached(path, code)
         return KernelImage(code, source.entry)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # NVRTC releases the GIL
         return list(pool.map(build, sources))
 
 
-def _read_cached(path: Path) -> bytes | None:
+def read_cached(path: Path) -> bytes | None:
     with suppress(OSError):
         content = path.read_bytes()
         digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
@@ -55,7 +55,7 @@ def _read_cached(path: Path) -> bytes | None:
     return None
 
 
-def _write_cached(path: Path, code: bytes) -> None:
+def write_cached(path: Path, code: bytes) -> None:
     """Processes that race write the same bytes, and each replaces the file whole, so no lock is needed."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

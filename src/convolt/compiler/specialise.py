@@ -7,6 +7,7 @@ from convolt.kernels.tower.arrangement import beats_separate_layers
 from convolt.rewrites.concats import read_both_parts
 from convolt.rewrites.dense_chains import fuse_dense_chains
 from convolt.rewrites.groups import merge_narrow_groups
+from convolt.rewrites.shortcuts import join_shortcuts
 from convolt.rewrites.towers import fuse_towers
 from convolt.rewrites.transposed_conv import split_transposed_convs
 
@@ -16,5 +17,5 @@ def specialise(graph: Graph, target: Target, precision: Precision) -> Graph:
     graph = split_transposed_convs(graph, can_scatter=uses_wgmma)
     if not uses_wgmma:
         return graph
-    graph = read_both_parts(merge_narrow_groups(graph))
+    graph = join_shortcuts(read_both_parts(merge_narrow_groups(graph)))
     return fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))

@@ -9,7 +9,6 @@ from convolt.graph.ops.views import Concat, Repeat, Reshape, Slice, Transpose
 from convolt.rewrites.driver import IsPrivate, layers_of, rewrite
 
 _WORTH_FREEING = 2**24  # elements
-_CHUNK = 64  # channels that the kernel reads at a time
 _LARGEST_FILTER = 7
 
 
@@ -58,7 +57,7 @@ def _is_computed(node: Node) -> bool:
 
 def read_both_parts(graph: Graph) -> Graph:
     """As a view, a large concatenation holds room for its late part from the moment that the early one is made."""
-    return rewrite(graph, _as_joined_conv)
+    return rewrite(graph, lambda node, private: None if graph.is_kept_in_fp32(node) else _as_joined_conv(node, private))
 
 
 def _as_joined_conv(node: Node, is_private: IsPrivate) -> Node | None:
@@ -70,7 +69,7 @@ def _as_joined_conv(node: Node, is_private: IsPrivate) -> Node | None:
         return None
     if max(*filters.shape[2:], *conv.pads_before, *conv.pads_after) > _LARGEST_FILTER:
         return None
-    if any(part.shape[1] % _CHUNK or not part.shape[1] or part.is_constant for part in joined.inputs):
+    if any(not JoinedConv.can_read(part) for part in joined.inputs):
         return None
     op = WithEpilogue(JoinedConv(conv), epilogue) if isinstance(node.op, WithEpilogue) else JoinedConv(conv)
     return op(joined.inputs[0], filters, joined.inputs[1], *operands, layers=layers_of([joined, node]))

@@ -41,6 +41,11 @@ class JoinedConv(Op):
 
     conv: Conv
 
+    @staticmethod
+    def can_read(image: Node) -> bool:
+        """The kernel goes from one image to the other between two chunks of 64 channels."""
+        return image.shape[1] % 64 == 0 and image.size > 0 and not image.is_constant
+
     def shape(self, *inputs: Node) -> Shape:
         return self.conv.shape(Concat(1)(inputs[0], inputs[2]), inputs[1])
 

@@ -11,9 +11,14 @@ from convolt.kernels.conv_hopper.tiling import Schedule, Tiling, Walk
 
 _WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256)  # those in ptx.cuh
 # Warpgroups a team, blocks a warpgroup, teams, and resident blocks.
-_SHAPES = ((1, 1, 1, 1), (1, 1, 1, 2), (2, 1, 1, 1), (2, 1, 1, 2), (2, 2, 1, 1), (1, 2, 1, 2), (1, 2, 2, 1), (1, 1, 2, 1), (1, 4, 2, 1))  # fmt: skip
+_SHAPES = (
+    *((1, 1, 1, 1), (2, 1, 1, 1), (2, 2, 1, 1)),
+    *((1, 1, 1, 2), (2, 1, 1, 2), (1, 2, 1, 2)),
+    *((1, 1, 2, 1), (1, 2, 2, 1), (1, 4, 2, 1)),
+)
 _SPARE_REGISTERS, _REGISTERS_A_BLOCK = 24, 8  # beside the sums
 _GATHER_REGISTERS = 96
+_MOST_POSITIONS = 2**31 - 1  # the kernel counts pixels in 32 bits
 
 # What the fields of a tensor map can hold.
 _MOST_STRIDE, _MOST_CORNER, _MOST_TAP_OFFSET, _MOST_BOX, _MOST_IM2COL_ROWS = 8, 127, 255, 256, 1024
@@ -84,6 +89,8 @@ def _is_legal(schedule: Schedule) -> bool:
         > tiling.registers
         or sums > 128
     ):
+        return False
+    if schedule.tile_count * tiling.rows // schedule.column_tiles > _MOST_POSITIONS:
         return False
     if tiling.fold:
         return True

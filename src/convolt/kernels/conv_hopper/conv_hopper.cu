@@ -6,10 +6,12 @@ constexpr int THREADS = 32 * (MULTIPLYING_WARPS + PIXEL_WARPS + 1);
 
 // Shared memory, in order.
 constexpr int FILTERS_AT = PixelRing::BYTES;
-constexpr int PARTIAL_SUMS_AT = FILTERS_AT + FilterRing::BYTES, PARTIAL_SUM_BYTES = SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS * 4 : 0;
+constexpr int PARTIAL_SUMS_AT = FILTERS_AT + FilterRing::BYTES,
+              PARTIAL_SUM_BYTES = SPLIT > 1 ? TILE_ROWS * TILE_COLUMNS * 4 : 0;
 constexpr int STAGING_AT = PARTIAL_SUMS_AT + PARTIAL_SUM_BYTES;
 constexpr int BARRIERS_AT = STAGING_AT + MULTIPLYING_WARPS * WARP_STAGING_BYTES;
-constexpr int TURNS_AT = BARRIERS_AT + PixelRing::BARRIER_BYTES + FilterRing::BARRIER_BYTES, PARTIAL_SUM_BARRIER_AT = TURNS_AT + 16;
+constexpr int TURNS_AT = BARRIERS_AT + PixelRing::BARRIER_BYTES + FilterRing::BARRIER_BYTES,
+              PARTIAL_SUM_BARRIER_AT = TURNS_AT + 16;
 static_assert(PARTIAL_SUM_BARRIER_AT + 8 <= SHARED_BYTES, "tiling.py counts shared memory differently");
 
 using Sums = float[BLOCKS][TILE_COLUMNS / 2];
@@ -30,7 +32,8 @@ struct Multiplier {
   INLINE Operand pixel_operand(int block, u32 tap) const {
     const int shift = WALK == LINEAR ? 0 : tap / TAPS_X * DILATION_Y * pitch + tap % TAPS_X * DILATION_X;
     const int row = WALK == PATCH ? 8 * block * PATCH_PITCH + 8 * warpgroup : (warpgroup * BLOCKS + block) * 64;
-    return swizzled_operand<ROW_BYTES>(pixels.data(), (WALK == PATCH ? PATCH_PITCH : 8) * ROW_BYTES) + (row + shift) * ROW_BYTES;
+    return swizzled_operand<ROW_BYTES>(pixels.data(), (WALK == PATCH ? PATCH_PITCH : 8) * ROW_BYTES) +
+           (row + shift) * ROW_BYTES;
   }
 
   template <int CHANNELS> INLINE void multiply_chunk(Sums& sums, bool is_first) {
@@ -47,7 +50,8 @@ struct Multiplier {
 #pragma unroll
           for (int block = 0; block < BLOCKS; block++)
             mma(sums[block], pixel_operand(block, first_tap + tap) + 32 * k,
-                swizzled_operand<ROW_BYTES>(filters.data()) + (tap * TAP_BYTES + 32 * k), !is_first || first_tap || tap || k);
+                swizzled_operand<ROW_BYTES>(filters.data()) + (tap * TAP_BYTES + 32 * k),
+                !is_first || first_tap || tap || k);
       mma_commit();
       mma_wait<1>();
       release();
@@ -79,7 +83,8 @@ INLINE void add_across_cluster(const Sums& partial, float (&total)[BLOCKS][OWN_C
   constexpr int QUADS = OWN_COLUMNS / 8;
   const u32 barrier = shared_address(shared_memory()) + PARTIAL_SUM_BARRIER_AT;
   const auto slot = [](int sender, int quad) {
-    return (float*)(shared_memory() + PARTIAL_SUMS_AT) + 4 * ((sender * BLOCKS * QUADS + quad) * TEAM_THREADS + threadIdx.x);
+    return (float*)(shared_memory() + PARTIAL_SUMS_AT) +
+           4 * ((sender * BLOCKS * QUADS + quad) * TEAM_THREADS + threadIdx.x);
   };
   cluster_wait();  // every block's barrier is ready
 #pragma unroll
@@ -89,7 +94,9 @@ INLINE void add_across_cluster(const Sums& partial, float (&total)[BLOCKS][OWN_C
       const float* v = partial[quad / QUADS] + 4 * (owner * QUADS + quad % QUADS);
       float* to = slot(split_rank(), quad);
       if (owner == split_rank()) store_vector<float, 4>(to, {v[0], v[1], v[2], v[3]});
-      else send_to_peer(peer_address(shared_address(to), owner), peer_address(barrier, owner), bits_of(v[0]), bits_of(v[1]), bits_of(v[2]), bits_of(v[3]));
+      else
+        send_to_peer(peer_address(shared_address(to), owner), peer_address(barrier, owner), bits_of(v[0]),
+                     bits_of(v[1]), bits_of(v[2]), bits_of(v[3]));
     }
   barrier_wait(barrier, 0);
 #pragma unroll
@@ -106,8 +113,9 @@ INLINE void add_across_cluster(const Sums& partial, float (&total)[BLOCKS][OWN_C
     }
 }
 
-KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT Source second_input, const char* packed_filters,
-                                      GRID_CONSTANT Operands operands, GRID_CONSTANT Geometry geometry) {
+KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT Source second_input,
+                                      const char* packed_filters, GRID_CONSTANT Operands operands,
+                                      GRID_CONSTANT Geometry geometry) {
   const u32 base = shared_address(shared_memory());
   const PixelRing pixels{base, base + BARRIERS_AT};
   const FilterRing filters{base + FILTERS_AT, pixels.barriers + PixelRing::BARRIER_BYTES};
@@ -139,7 +147,9 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT 
   u32 turn_parity = team == 0;  // the first team starts at once
   if (team) multiplier.skip_tile();
   for (int number = first_tile() + team * tile_step(); number < geometry.tiles; number += TEAMS * tile_step()) {
-    const Epilogue epilogue{operands, geometry, shared_memory() + STAGING_AT + warp * WARP_STAGING_BYTES, Tile(number), warpgroup, warp % 4, lane};
+    const Epilogue epilogue{operands,     geometry,  shared_memory() + STAGING_AT + warp * WARP_STAGING_BYTES,
+                            Tile(number), warpgroup, warp % 4,
+                            lane};
     epilogue.prefetch_vectors();
     wait_for_earlier_kernels();
     epilogue.prefetch_residual();
@@ -152,15 +162,17 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT 
       turn_parity ^= 1;
       multiplier.skip_tile();
     }
+    Epilogue::Row rows[THREAD_ROWS];
+    epilogue.locate(rows);  // while the last products run
     multiplier.finish_tile(sums);
 
     if constexpr (SPLIT > 1) {
       float total[BLOCKS][OWN_COLUMNS / 2];
       add_across_cluster(sums, total);
-      epilogue.finish(total);
+      epilogue.finish(rows, total);
       return;  // a cluster has one tile
     } else {
-      epilogue.finish(sums);
+      epilogue.finish(rows, sums);
     }
   }
 }

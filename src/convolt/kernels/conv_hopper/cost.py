@@ -31,7 +31,7 @@ def counts(schedule: Schedule) -> dict[str, float]:
     assert rings
     blocks = schedule.tile_count * tiling.split
     # A cluster stays within one group of multiprocessors, so large ones leave some unused.
-    usable = sm_count if tiling.split <= 2 else sm_count // 11 * 10 or sm_count
+    usable = sm_count if tiling.split <= 2 else sm_count - sm_count // 11
     if schedule.filters_stay and blocks > usable * tiling.resident:
         usable = max(usable * tiling.resident // schedule.column_tiles, 1) * schedule.column_tiles // tiling.resident
     turns = ceil_div(blocks, usable)

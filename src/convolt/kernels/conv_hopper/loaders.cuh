@@ -5,17 +5,20 @@ INLINE void load_filters(FilterRing ring, const char* filters, const Geometry& g
   constexpr i64 TAP_STRIDE = PACKED_COLUMNS * ROW_BYTES;
   for (int number = first_tile(); number < geometry.tiles; number += tile_step()) {
     const Tile tile(number);
-    const char* from = filters + (tile.group * CHUNKS + split_rank() * OWN_CHUNKS) * TAPS * TAP_STRIDE + tile.column * ROW_BYTES;
+    const char* from =
+        filters + (tile.group * CHUNKS + split_rank() * OWN_CHUNKS) * TAPS * TAP_STRIDE + tile.column * ROW_BYTES;
 #pragma unroll 1
     for (int step = 0; step < FILTER_STEPS; step++, ring.advance()) {
       // The ring is full, and nothing drains it before the previous kernel ends. Bring the rest nearer meanwhile.
       if (step == FILTER_SLOTS && tile.index == 0)
 #pragma unroll 1
-        for (int tap = 0; tap < (FILTER_STEPS - FILTER_SLOTS) * SLOT_TAPS; tap++) prefetch_to_l2(from + tap * TAP_STRIDE, TAP_BYTES);
+        for (int tap = 0; tap < (FILTER_STEPS - FILTER_SLOTS) * SLOT_TAPS; tap++)
+          prefetch_to_l2(from + tap * TAP_STRIDE, TAP_BYTES);
       if (!FILTERS_STAY) ring.wait_until_empty();
       barrier_expect(ring.full(), SLOT_TAPS * TAP_BYTES);
 #pragma unroll 1
-      for (int tap = 0; tap < SLOT_TAPS; tap++, from += TAP_STRIDE) load_bytes(ring.data() + tap * TAP_BYTES, from, TAP_BYTES, ring.full());
+      for (int tap = 0; tap < SLOT_TAPS; tap++, from += TAP_STRIDE)
+        load_bytes(ring.data() + tap * TAP_BYTES, from, TAP_BYTES, ring.full());
     }
     if (FILTERS_STAY) return;
   }
@@ -44,7 +47,9 @@ INLINE void load_pixels(PixelRing ring, const TensorMap& first, const TensorMap&
       barrier_expect(ring.full(), LOADED_ROWS * ROW_BYTES);
       if (IS_MATRIX) load_box(ring.data(), input, ring.full(), c, tile.index * TILE_ROWS);
       else if (WALK == PATCH) load_box(ring.data(), input, ring.full(), c, x, y, origin.n);
-      else load_im2col(ring.data(), input, ring.full(), c, x, y, origin.n, tap % TAPS_X * DILATION_X, tap / TAPS_X * DILATION_Y);
+      else
+        load_im2col(ring.data(), input, ring.full(), c, x, y, origin.n, tap % TAPS_X * DILATION_X,
+                    tap / TAPS_X * DILATION_Y);
     }
   }
 }
@@ -54,11 +59,13 @@ constexpr int CELL = FOLD_Y * FOLD_X * GROUP_INPUTS, CELL_PIECES = lesser(round_
 using Piece = Vector<half, 8>;
 
 template <class T>
-INLINE void gather_cell(Piece (&pieces)[CELL_PIECES], const Image<T>& input, const Geometry& geometry, Pixel at, int group, int chunk) {
+INLINE void gather_cell(Piece (&pieces)[CELL_PIECES], const Image<T>& input, const Geometry& geometry, Pixel at,
+                        int group, int chunk) {
   // Strides that do not depend on the image's size are constants, and become offsets within the load instructions.
   const i64 channel_stride = CHANNEL_STRIDE ? CHANNEL_STRIDE : input.channel_stride;
   const i64 column_stride = COLUMN_STRIDE ? COLUMN_STRIDE : input.column_stride;
-  const T* sample = input.data + lesser(at.n, geometry.batch - 1) * input.sample_stride + group * GROUP_INPUTS * channel_stride;
+  const T* sample =
+      input.data + lesser(at.n, geometry.batch - 1) * input.sample_stride + group * GROUP_INPUTS * channel_stride;
 #pragma unroll
   for (int i = 0; i < 8 * CELL_PIECES; i++) {
     const u32 k = chunk * CHUNK + i, c = k % GROUP_INPUTS;
@@ -72,7 +79,8 @@ INLINE void gather_cell(Piece (&pieces)[CELL_PIECES], const Image<T>& input, con
 }
 
 // A warpgroup, with ordinary loads: any dtype, layout and geometry.
-template <class T> INLINE void load_pixels(PixelRing ring, const Image<T>& input, const Image<T>&, const Geometry& geometry) {
+template <class T>
+INLINE void load_pixels(PixelRing ring, const Image<T>& input, const Image<T>&, const Geometry& geometry) {
   // A thread reads as many rows as its registers hold before it writes one, so that the reads overlap.
   constexpr int TOGETHER = lesser(ceil_div(LOADED_ROWS, 128), greater(6 / CELL_PIECES, 1));
   wait_for_earlier_kernels();
@@ -96,7 +104,8 @@ template <class T> INLINE void load_pixels(PixelRing ring, const Image<T>& input
 #pragma unroll
         for (int i = 0; i < TOGETHER * CELL_PIECES; i++) {
           const int row = first + 128 * (i / CELL_PIECES), piece = i % CELL_PIECES;
-          if (row < LOADED_ROWS) *(Piece*)(slot + swizzle<ROW_BYTES>(row * ROW_BYTES + 16 * piece)) = pieces[i / CELL_PIECES][piece];
+          if (row < LOADED_ROWS)
+            *(Piece*)(slot + swizzle<ROW_BYTES>(row * ROW_BYTES + 16 * piece)) = pieces[i / CELL_PIECES][piece];
         }
       }
       fence_async();

@@ -19,7 +19,8 @@ _PARTS = ("include/pipeline.cuh", "conv_hopper/tiles.cuh", "conv_hopper/loaders.
 def lower_conv_hopper(job: Job) -> Call | None:
     if job.target.tier != "hopper" or job.precision != "fp16" or not (layer := Layer.of(job)):
         return None
-    return call_for(layer, job.pick(chooser.ranked(layer.problem, job.target)))
+    schedules = chooser.ranked(layer.problem, job.target)
+    return call_for(layer, job.pick(schedules)) if schedules else None
 
 
 def call_for(layer: Layer, schedule: Schedule) -> Call:

@@ -1,6 +1,7 @@
 """Sorts an epilogue's operands by how the kernel reads them, and writes the code that joins them."""
 
 from dataclasses import dataclass
+from string import Template
 
 from convolt.graph.node import Node
 from convolt.graph.ops.conv_variants import PhaseConv
@@ -10,6 +11,16 @@ from convolt.kernels.formula_code import formula_function
 from convolt.kernels.job import Job
 from convolt.kernels.source import C_TYPES
 from convolt.plan.arguments import Address, Struct
+
+_DECLARATIONS = Template("""\
+struct Operands { Image<Output> output; Image<half> residual; const float* vectors; $others };
+$formula
+template <class Vectors>
+INLINE float epilogue(float sum, const Vectors& vectors, int i, float residual, const Operands& operands, bool wanted,
+                      int n, int c, int y, int x) {
+  return formula($values);
+}
+""")
 
 
 @dataclass(frozen=True)
@@ -43,12 +54,10 @@ class Operands:
     def declarations(self) -> str:
         _, _, formula, operands = split_epilogue(self.job.node)
         fields = [f"Image<{C_TYPES[self.job.view_of(x).dtype]}> other{i};" for i, x in enumerate(self.others)]
-        return (
-            f"struct Operands {{ Image<Output> output; Image<half> residual; const float* vectors; {' '.join(fields)} }};\n"
-            + formula_function("formula", formula, ["float32", *(operand.dtype for operand in operands)])
-            + "template <class Vectors> INLINE float epilogue(float sum, const Vectors& vectors, int i, float residual,\n"
-            + "    const Operands& operands, bool wanted, int n, int c, int y, int x) {\n"
-            + f"  return formula({', '.join(['sum', *map(self._value, operands)])});\n}}\n"
+        return _DECLARATIONS.substitute(
+            others=" ".join(fields),
+            formula=formula_function("formula", formula, ["float32", *(operand.dtype for operand in operands)]),
+            values=", ".join(["sum", *map(self._value, operands)]),
         )
 
     def _value(self, operand: Node) -> str:

@@ -7,10 +7,11 @@ constexpr int OWN_CHUNKS = CHUNKS / SPLIT, OWN_COLUMNS = TILE_COLUMNS / SPLIT;
 constexpr int GROUP_TILES = ceil_div(GROUP_OUTPUTS, TILE_COLUMNS), COLUMN_TILES = GROUPS * GROUP_TILES;
 
 // In a patch, each block of 64 rows is 8 x 8 pixels: warpgroups lie side by side, and their blocks go down.
-constexpr int PATCH_WIDTH = 8 * WARPGROUPS, PATCH_HEIGHT = 8 * BLOCKS, PATCH_PITCH = PATCH_WIDTH + (TAPS_X - 1) * DILATION_X;
+constexpr int PATCH_WIDTH = 8 * WARPGROUPS, PATCH_HEIGHT = 8 * BLOCKS,
+              PATCH_PITCH = PATCH_WIDTH + (TAPS_X - 1) * DILATION_X;
 
 struct Geometry {
-  Divisor across, down;  // of an image: in patches, or else in the positions that the walk visits
+  Divisor across, down;      // of an image: in patches, or else in the positions that the walk visits
   int batch, height, width;  // of the convolution's result
   int output_height, output_width, crop_top, crop_left;  // where that is spread over phases
   int input_height, input_width, pad_top, pad_left;
@@ -25,13 +26,17 @@ struct Pixel {
     y = geometry.down.peel(position);
     n = position;
   }
-  INLINE bool is_output(const Geometry& geometry) const { return n < geometry.batch && y < geometry.height && x < geometry.width; }
+  INLINE bool is_output(const Geometry& geometry) const {
+    return n < geometry.batch && y < geometry.height && x < geometry.width;
+  }
 };
 
 struct Tile {
   int index, group, column;  // `column` counts within the group
   INLINE Tile(u32 number)
-      : index(number / COLUMN_TILES), group(number % COLUMN_TILES / GROUP_TILES), column(number % GROUP_TILES * TILE_COLUMNS) {}
+      : index(number / COLUMN_TILES),
+        group(number % COLUMN_TILES / GROUP_TILES),
+        column(number % GROUP_TILES * TILE_COLUMNS) {}
 
   INLINE Pixel origin(const Geometry& geometry) const {
     if (WALK != PATCH) return Pixel(geometry, index * TILE_ROWS);
@@ -50,7 +55,7 @@ INLINE int first_tile() { return blockIdx.x / SPLIT; }
 INLINE int tile_step() { return gridDim.x / SPLIT; }
 INLINE int split_rank() { return blockIdx.x % SPLIT; }
 
-using PixelRing = Ring<PIXEL_SLOTS, round_up(LOADED_ROWS * ROW_BYTES, 1024)>;
+using PixelRing = Ring<PIXEL_SLOTS, round_up(LOADED_ROWS* ROW_BYTES, 1024)>;
 constexpr int TAP_BYTES = TILE_COLUMNS * ROW_BYTES;
 using FilterRing = Ring<FILTER_SLOTS, SLOT_TAPS * TAP_BYTES>;
 

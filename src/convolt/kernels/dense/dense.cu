@@ -15,14 +15,16 @@ KERNEL(THREADS, 1) dense(Image<Input> input, const char* packed, Image<Output> o
   char* constants = shared_memory();
   float* buffers = (float*)(constants + CONSTANT_BYTES);
 #pragma unroll 8
-  for (int i = threadIdx.x; i < CONSTANT_BYTES / 16; i += THREADS) ((Vector<u32, 4>*)constants)[i] = ((const Vector<u32, 4>*)packed)[i];
+  for (int i = threadIdx.x; i < CONSTANT_BYTES / 16; i += THREADS)
+    ((Vector<u32, 4>*)constants)[i] = ((const Vector<u32, 4>*)packed)[i];
   wait_for_earlier_kernels();
 
   const int first = blockIdx.x * SAMPLES;
 #pragma unroll 4
   for (int i = threadIdx.x; i < SAMPLES * PADDED_INPUTS; i += THREADS) {
     const int sample = i / PADDED_INPUTS, k = i % PADDED_INPUTS;
-    const Input* from = input.pixel(first + sample, k / WIDTH % HEIGHT, k % WIDTH) + k / (HEIGHT * WIDTH) * input.channel_stride;
+    const Input* from =
+        input.pixel(first + sample, k / WIDTH % HEIGHT, k % WIDTH) + k / (HEIGHT * WIDTH) * input.channel_stride;
     buffers[sample * PITCH + k] = k < CHANNELS * HEIGHT * WIDTH && first + sample < batch ? convert<float>(*from) : 0;
   }
   const float* results = Chain::run(constants, buffers, threadIdx.x, [] { sync_block(); });
@@ -30,11 +32,13 @@ KERNEL(THREADS, 1) dense(Image<Input> input, const char* packed, Image<Output> o
   if (SOFTMAX) {
     const int sample = threadIdx.x / 32;
     if (sample < SAMPLES && first + sample < batch)
-      write_softmax(results + sample * PITCH, output.pixel(first + sample, 0, 0), output.channel_stride, threadIdx.x % 32);
+      write_softmax(results + sample * PITCH, output.pixel(first + sample, 0, 0), output.channel_stride,
+                    threadIdx.x % 32);
     return;
   }
   for (int i = threadIdx.x; i < SAMPLES * OUTPUTS; i += THREADS) {
     const int sample = i / OUTPUTS, k = i % OUTPUTS;
-    if (first + sample < batch) output.pixel(first + sample, 0, 0)[k * output.channel_stride] = convert<Output>(results[sample * PITCH + k]);
+    if (first + sample < batch)
+      output.pixel(first + sample, 0, 0)[k * output.channel_stride] = convert<Output>(results[sample * PITCH + k]);
   }
 }

@@ -37,7 +37,8 @@ template <int THREADS, int SAMPLES, int PITCH, class... Layers> struct DenseLaye
   template <class Sync> static INLINE float* run(const char* constants, float* buffers, int thread, Sync sync) {
     int turn = 0;
     const auto buffer = [&](int index) { return buffers + index % 2 * SAMPLES * PITCH; };
-    ((sync(), dense_layer<Layers, THREADS, SAMPLES, PITCH>(constants, buffer(turn), buffer(turn + 1), thread), turn++), ...);
+    ((sync(), dense_layer<Layers, THREADS, SAMPLES, PITCH>(constants, buffer(turn), buffer(turn + 1), thread), turn++),
+     ...);
     sync();
     return buffer(turn);
   }

@@ -21,7 +21,11 @@ INLINE float float_from_bits(u32 bits) { return __uint_as_float(bits); }
 INLINE u32 bits_of(float value) { return __float_as_uint(value); }
 INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 INLINE float widen(half value) { float wide; asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits)); return wide; }
-INLINE half narrow(float value) { half small; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(small.bits) : "f"(value)); return small; }
+INLINE half narrow(float value) {
+  half small;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(small.bits) : "f"(value));
+  return small;
+}
 
 // Two halves in one word, `low` at the lower address.
 INLINE u32 pack_halves(float low, float high) {
@@ -34,13 +38,22 @@ INLINE u32 pack_halves(float low, float high) {
   return word;
 }
 INLINE void unpack_halves(u32 word, float& low, float& high) {
-  asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}" : "=f"(low), "=f"(high) : "r"(word));
+  asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+      : "=f"(low), "=f"(high) : "r"(word));
 }
 
 // Unlike fmaxf and fminf, these keep a NaN, so that an overflow upstream stays visible.
 #if __CUDA_ARCH__ >= 800
-INLINE float max_or_nan(float a, float b) { float r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
-INLINE float min_or_nan(float a, float b) { float r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
+INLINE float max_or_nan(float a, float b) {
+  float r;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b));
+  return r;
+}
+INLINE float min_or_nan(float a, float b) {
+  float r;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b));
+  return r;
+}
 #else
 INLINE float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 INLINE float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
@@ -68,7 +81,7 @@ INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_s
 // an activation, and some thread of every block must wait before the block ends. Never read an activation through
 // a `const __restrict__` pointer: the compiler may move such a load above the wait.
 
-// The next kernel may start once this wait is over. Any sooner, and waiting blocks pile up unevenly on the multiprocessors.
+// The next kernel may start once this wait is over. Any sooner, and its blocks pile up on a few multiprocessors.
 INLINE void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
@@ -90,7 +103,9 @@ INLINE void barrier_init(u32 barrier, u32 arrivals) {
 }
 // Makes new barriers visible to the copy engine and, after a cluster barrier, to other blocks.
 INLINE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
-INLINE void barrier_arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
+INLINE void barrier_arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
 // Arrives, and holds the phase open until `bytes` more have landed.
 INLINE void barrier_expect(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -120,7 +135,9 @@ INLINE void send_to_peer(u32 to, u32 barrier, u32 a, u32 b, u32 c, u32 d) {
 }
 
 // The copy engine (TMA). Each load counts its bytes on `barrier`; addresses and sizes are multiples of 16.
-INLINE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+INLINE void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
 INLINE void prefetch_to_l2(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
@@ -164,7 +181,9 @@ INLINE void store_matrices(u32 row, const u32 (&v)[4]) {
 // The tensor cores (wgmma). A warpgroup is four warps that issue together.
 INLINE void mma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> INLINE void mma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING> INLINE void mma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 // Keeps the compiler from moving a use of these registers across an asynchronous multiply.
 template <int ROWS, int COUNT> INLINE void pin(float (&sums)[ROWS][COUNT]) {
 #pragma unroll

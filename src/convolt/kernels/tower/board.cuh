@@ -9,7 +9,8 @@ constexpr int TEAM_THREADS = 128 * WARPGROUPS, TEAM_BLOCKS = WARPGROUPS * BLOCKS
 
 // Each team's scratch memory, in floats: every warp's per-channel constants, then what squeeze-and-excitation needs.
 constexpr int WARP_SUMS_AT = 4 * WARPGROUPS * VECTORS * WIDTH;
-constexpr int DENSE_AT = WARP_SUMS_AT + (GATE_PITCH ? 4 * TEAM_BLOCKS * WIDTH : 0), SCRATCH_FLOATS = DENSE_AT + 2 * BOARDS * GATE_PITCH;
+constexpr int DENSE_AT = WARP_SUMS_AT + (GATE_PITCH ? 4 * TEAM_BLOCKS * WIDTH : 0),
+              SCRATCH_FLOATS = DENSE_AT + 2 * BOARDS * GATE_PITCH;
 
 struct Cell {
   int board, y, x;
@@ -30,7 +31,9 @@ struct Boards {
 
   // Sum `i` of a block belongs to this channel and cell.
   INLINE int channel(int i) const { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
-  INLINE Cell cell(int block, int i) const { return Cell(warpgroup * BLOCKS + block, 16 * warp + i / 2 % 2 * 8 + lane / 4); }
+  INLINE Cell cell(int block, int i) const {
+    return Cell(warpgroup * BLOCKS + block, 16 * warp + i / 2 % 2 * 8 + lane / 4);
+  }
   INLINE void sync() const { sync_threads(1 + team, TEAM_THREADS); }
 
   template <class Visit> INLINE void for_each(Visit visit) {
@@ -44,7 +47,9 @@ struct Boards {
     for_each([&](int block, int i) {
       const Cell at = cell(block, i);
       const bool exists = i / 4 * 8 < INPUTS && channel(i) < INPUTS && at.on_board() && first_sample + at.board < batch;
-      sums[block][i] = exists ? convert<float>(input.pixel(first_sample + at.board, at.y, at.x)[channel(i) * input.channel_stride]) : 0;
+      sums[block][i] =
+          exists ? convert<float>(input.pixel(first_sample + at.board, at.y, at.x)[channel(i) * input.channel_stride])
+                 : 0;
     });
   }
 
@@ -52,7 +57,8 @@ struct Boards {
     for_each([&](int block, int i) {
       const Cell at = cell(block, i);
       if (i / 4 * 8 < OUTPUTS && channel(i) < OUTPUTS && at.on_board() && first_sample + at.board < batch)
-        output.pixel(first_sample + at.board, at.y, at.x)[channel(i) * output.channel_stride] = convert<T>(sums[block][i]);
+        output.pixel(first_sample + at.board, at.y, at.x)[channel(i) * output.channel_stride] =
+            convert<T>(sums[block][i]);
     });
   }
 
@@ -62,11 +68,13 @@ struct Boards {
 #pragma unroll
     for (int block = 0; block < BLOCKS; block++) {
       const Cell at(warpgroup * BLOCKS + block, 16 * warp + lane % 16);
-      const u32 row = memory + at.board * BOARD_BYTES + lane / 16 * PLANE_BYTES + (FIRST_CELL + at.y * PITCH + at.x) * 16;
+      const u32 row =
+          memory + at.board * BOARD_BYTES + lane / 16 * PLANE_BYTES + (FIRST_CELL + at.y * PITCH + at.x) * 16;
 #pragma unroll
       for (int j = 0; j < WIDTH / 16; j++) {
         const float* v = sums[block] + 8 * j;
-        const u32 halves[4] = {pack_halves(v[0], v[1]), pack_halves(v[2], v[3]), pack_halves(v[4], v[5]), pack_halves(v[6], v[7])};
+        const u32 halves[4] = {pack_halves(v[0], v[1]), pack_halves(v[2], v[3]), pack_halves(v[4], v[5]),
+                               pack_halves(v[6], v[7])};
         constexpr bool ALL_ON_BOARD = BOARD_WIDTH == 8 && BOARD_HEIGHT % 8 == 0;
         store_matrices(ALL_ON_BOARD || at.on_board() ? row + 2 * j * PLANE_BYTES : discard, halves);
       }
@@ -76,21 +84,27 @@ struct Boards {
   }
 
   INLINE Operand operand(int block, u32 tap) const {
-    const u32 team_block = warpgroup * BLOCKS + block, first = team_block % BOARD_BLOCKS * 8 * GROUP_STEP + tap / 3 * PITCH + tap % 3;
-    return planar_operand(memory, 16 * GROUP_STEP, PLANE_BYTES) + (team_block / BOARD_BLOCKS * BOARD_BYTES + 16 * first);
+    const u32 team_block = warpgroup * BLOCKS + block,
+              first = team_block % BOARD_BLOCKS * 8 * GROUP_STEP + tap / 3 * PITCH + tap % 3;
+    return planar_operand(memory, 16 * GROUP_STEP, PLANE_BYTES) +
+           (team_block / BOARD_BLOCKS * BOARD_BYTES + 16 * first);
   }
 
   INLINE float* warp_vectors() const { return scratch + (4 * warpgroup + warp) * VECTORS * WIDTH; }
   INLINE void prefetch_vectors(const float* vectors) const {
 #pragma unroll
     for (int i = 0; i < VECTORS * WIDTH; i += 128)
-      if (i + 4 * lane < VECTORS * WIDTH) copy_async<16>(shared_address(warp_vectors() + i + 4 * lane), vectors + i + 4 * lane);
+      if (i + 4 * lane < VECTORS * WIDTH)
+        copy_async<16>(shared_address(warp_vectors() + i + 4 * lane), vectors + i + 4 * lane);
   }
 
   // What the generated epilogues are made of.
-  INLINE float vector(int index, int i) const { return ((const Vector<float, 2>*)warp_vectors())[(index * WIDTH + channel(i - i % 2)) / 2].items[i % 2]; }
+  INLINE float vector(int index, int i) const {
+    return ((const Vector<float, 2>*)warp_vectors())[(index * WIDTH + channel(i - i % 2)) / 2].items[i % 2];
+  }
   INLINE float gate(int first, int block, int i) const {
-    return gates[cell(block, 0).board * GATE_PITCH + first + (CHANNELS == WIDTH ? channel(i) : lesser(channel(i), CHANNELS - 1))];
+    return gates[cell(block, 0).board * GATE_PITCH + first +
+                 (CHANNELS == WIDTH ? channel(i) : lesser(channel(i), CHANNELS - 1))];
   }
   INLINE float kept(int block, int i) const {
     float pair[2];
@@ -107,7 +121,8 @@ struct Boards {
     float* warp_sums = scratch + WARP_SUMS_AT;
     for_each([&](int block, int i) {
       if (i % 4 >= 2) return;
-      float sum = (cell(block, i).on_board() ? sums[block][i] : 0) + (cell(block, i + 2).on_board() ? sums[block][i + 2] : 0);
+      float sum =
+          (cell(block, i).on_board() ? sums[block][i] : 0) + (cell(block, i + 2).on_board() ? sums[block][i + 2] : 0);
 #pragma unroll
       for (int distance = 4; distance < 32; distance *= 2) sum += shuffle_xor(sum, distance);
       if (lane < 4) warp_sums[((warpgroup * BLOCKS + block) * 4 + warp) * WIDTH + channel(i)] = sum;
@@ -118,7 +133,8 @@ struct Boards {
       const int board = i / greater(GATE_PITCH, 1), c = i - board * GATE_PITCH;
       float sum = 0;
 #pragma unroll
-      for (int part = 0; part < 4 * BOARD_BLOCKS; part++) sum += c < CHANNELS ? warp_sums[(4 * BOARD_BLOCKS * board + part) * WIDTH + c] : 0;
+      for (int part = 0; part < 4 * BOARD_BLOCKS; part++)
+        sum += c < CHANNELS ? warp_sums[(4 * BOARD_BLOCKS * board + part) * WIDTH + c] : 0;
       scratch[DENSE_AT + i] = sum * (1.0f / (BOARD_HEIGHT * BOARD_WIDTH));
     }
     gates = Chain::run(constants, scratch + DENSE_AT, thread, [&] { sync(); });

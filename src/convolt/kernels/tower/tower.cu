@@ -72,12 +72,18 @@ KERNEL(THREADS, 1) tower(Image<Input> input, const char* filters, const float* v
   sync_block();
   wait_for_earlier_kernels();
 
-  Boards boards{base + team * BOARDS * BOARD_BYTES, base + DISCARD_AT, (float*)(shared_memory() + SCRATCH_AT) + team * SCRATCH_FLOATS,
-                team, warp / 4 % WARPGROUPS, warp % 4, int(threadIdx.x % 32)};
+  Boards boards{base + team * BOARDS * BOARD_BYTES,
+                base + DISCARD_AT,
+                (float*)(shared_memory() + SCRATCH_AT) + team * SCRATCH_FLOATS,
+                team,
+                warp / 4 % WARPGROUPS,
+                warp % 4,
+                int(threadIdx.x % 32)};
   for (int round = 0; round < rounds; round++) {
     const int set = blockIdx.x + (round * TEAMS + team) * gridDim.x;
     if (set >= sets) {  // no boards are left for this team, but the ring still waits for it
-      for (int tap = 0; boards.lane == 0 && tap < ALL_TAPS; tap++, ring.advance()) ring.wait_until_full(), barrier_arrive(ring.empty());
+      for (int tap = 0; boards.lane == 0 && tap < ALL_TAPS; tap++, ring.advance())
+        ring.wait_until_full(), barrier_arrive(ring.empty());
       return;
     }
     boards.read(input, set * BOARDS, batch);
