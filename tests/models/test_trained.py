@@ -170,11 +170,10 @@ def text_direction(way):
 
 
 QUICK_TO_EMULATE = [cifar, connect4, mnist]
-SLOW_TO_EMULATE = [yolo_fastest, rfb_caffe, rfb_onnx, selfie, text_direction]
-TOO_LARGE_TO_EMULATE = [idn, yolox, espcn]
+SLOW_TO_EMULATE = [yolo_fastest, rfb_caffe, rfb_onnx, selfie, text_direction, idn, yolox, espcn]
 
 
-@pytest.mark.parametrize("check", QUICK_TO_EMULATE + SLOW_TO_EMULATE + TOO_LARGE_TO_EMULATE)
+@pytest.mark.parametrize("check", QUICK_TO_EMULATE + SLOW_TO_EMULATE)
 def test_on_the_cpu(check):
     check(Way("cpu"))
 
@@ -182,11 +181,7 @@ def test_on_the_cpu(check):
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize(
     "check",
-    [
-        *QUICK_TO_EMULATE,
-        *(pytest.param(check, marks=pytest.mark.slow) for check in SLOW_TO_EMULATE),
-        *(pytest.param(check, marks=pytest.mark.gpu) for check in TOO_LARGE_TO_EMULATE),
-    ],
+    [*QUICK_TO_EMULATE, *(pytest.param(check, marks=pytest.mark.slow) for check in SLOW_TO_EMULATE)],
 )
 def test_on_the_gpu(check, precision, gpu):
     check(Way(precision))

@@ -18,6 +18,7 @@ def compiled(name, inputs, **options):
 def test_it_builds_for_hopper_at_its_own_size(name, no_gpu):
     shape = (1, 3, 500, 356) if name == "caffe/fcn_alexnet.prototxt" else None  # a training net states no size
     engine = compiled(name, shape, target="sm_90", device="cpu")
+    assert engine.tier == "hopper"
     assert engine.inputs[0].batched
     assert None not in engine.outputs[0].shape
 
@@ -30,4 +31,6 @@ def test_the_gpu_agrees_with_the_cpu(name, precision, tolerance, gpu):
     y, expected = compiled(name, x, precision=precision, device="cuda")(x), compiled(name, x, device="cpu")(x)
     fields = [np.s_[..., :2], np.s_[..., 2:4], np.s_[..., 4:]] if "yolo" in name else [np.s_[:]]
     for field in fields:
-        assert relative_error(y[field], expected[field]) < tolerance
+        error = relative_error(y[field], expected[field])
+        print(f"{name} {precision}: error {error:.2g}, allowed {tolerance:.2g}")
+        assert error < tolerance

@@ -174,7 +174,7 @@ class Builder:
 
     def _declare(self, x: Tensor) -> onnx.ValueInfoProto:
         sizes: list[int | str | None] = list(x.shape)
-        if self.has_open_batch:
+        if self.has_open_batch and x.shape[0] == self._inputs[0].shape[0]:
             sizes[0] = "batch"
         return helper.make_tensor_value_info(x.name, x.dtype, sizes)
 

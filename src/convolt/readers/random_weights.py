@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -69,9 +70,8 @@ def _measure(array: Array) -> _Moments:
 
 
 def _estimate(op: str, x: _Moments, *others: _Moments) -> _Moments:
-    if op in _RECTIFIERS:  # a centred input loses half its square; one that is positive already loses less
-        square = min(x.square, x.square / 2 + x.mean**2)
-        return _Moments(max(x.mean, 0.52 * math.sqrt(square)), square)
+    if op in _RECTIFIERS:
+        return _rectified(x)
     if op == "MaxPool":
         return _Moments(x.mean + 0.4 * math.sqrt(x.square), 1.5 * x.square)
     if op == "Sigmoid":  # as a gate, it passes more of its input than its own square says
@@ -83,6 +83,13 @@ def _estimate(op: str, x: _Moments, *others: _Moments) -> _Moments:
     if op == "Concat":
         return _Moments(*np.mean([x, *others], axis=0))
     return x
+
+
+def _rectified(x: _Moments) -> _Moments:
+    """Of max(x, 0), taking x to be normal."""
+    deviation = math.sqrt(max(x.square - x.mean**2, 1e-12))
+    share, density = NormalDist().cdf(x.mean / deviation), NormalDist().pdf(x.mean / deviation)
+    return _Moments(x.mean * share + deviation * density, x.square * share + x.mean * deviation * density)
 
 
 def _fan_in(node: onnx.NodeProto, weight: Array) -> float:

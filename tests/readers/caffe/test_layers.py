@@ -77,6 +77,7 @@ def test_a_second_bottom_replaces_the_weights_of_a_scale(run_layer, read_layer):
     y = run_layer("Scale", "scale_param { bias_term: true }", X, gate[0], blobs=[beta])
     assert_allclose(y, X * gate[0, :, None, None] + beta[:, None, None], atol=1e-6)
     assert declared(read_layer("Scale", "scale_param { axis: 0 }", X.shape, (2, 4)).graph.input)["x1"] == ("batch", 4)
+    assert declared(read_layer("Scale", "", X.shape, (4,)).graph.input)["x1"] == (4,)
 
 
 @pytest.mark.parametrize(
