@@ -1,4 +1,4 @@
-// Times convolt_run on the bytes of one input file, and saves the outputs. c_call.py builds and runs it.
+// Times convolt_run and convolt_refit_file. c_call.py builds it, feeds it an input, and reads its outputs and times.
 #include <convolt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,7 +35,12 @@ int main(int argc, char** argv) {
     require(!convolt_run(engine, batch, (const void*[]){input}, outputs), convolt_last_error());
     times[call] = microseconds() - start;
   }
+  const double refit_start = microseconds();
+  require(!convolt_refit_file(engine, argv[1]), convolt_last_error());
+  const double refit_time = microseconds() - refit_start;
+
   for (int i = 0; i < OUTPUTS; i++) fwrite(outputs[i], convolt_output(engine, i)->bytes, batch, stdout);
+  fwrite(&refit_time, sizeof refit_time, 1, stdout);
   fwrite(times, sizeof *times, calls, stdout);
   convolt_free(engine);
   return 0;

@@ -3,11 +3,14 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 import convolt
 from convolt.engine.reversi import reversi_network
@@ -33,6 +36,15 @@ def _gpu_microseconds(engine: convolt.Engine, boards: Any, device: Device) -> fl
     return 1000 * milliseconds(lambda: run(stream=stream), device, stream)
 
 
+def _rebuild_seconds(folder: Path) -> float:
+    """`convolt build` with its kernels in the cache. Julia's `refit!` is this, and then the C refit."""
+    onnx.save(reversi_network(), folder / "new.onnx")
+    build = ["build", f"{folder}/new.onnx", "-o", f"{folder}/new.engine", "--shape", "x".join(map(str, _SHAPE))]
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "convolt", *build], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
 def measure(folder: Path, calls: int) -> dict[str, Any]:
     device, engine = Device(), convolt.compile(reversi_network(), _SHAPE, device="cuda")
     engine.save(folder / "reversi.engine")
@@ -40,7 +52,8 @@ def measure(folder: Path, calls: int) -> dict[str, Any]:
     outputs = b"".join(output.tobytes() for output in engine(boards))
     command = [str(_build_caller(folder)), str(folder / "reversi.engine"), str(calls)]
     answer = subprocess.run(command, input=boards.tobytes(), stdout=subprocess.PIPE, check=True).stdout
-    times = np.frombuffer(answer, np.float64, offset=len(outputs))[calls // 5 :]  # the first calls warm up
+    refit, *times = np.frombuffer(answer, np.float64, offset=len(outputs))
+    times = times[calls // 5 :]  # the first calls warm up
     gpu = _gpu_microseconds(engine, boards, device)
     return {
         "device": device.name,
@@ -51,6 +64,8 @@ def measure(folder: Path, calls: int) -> dict[str, Any]:
         "c_call_us": round(float(np.median(times)), 1),
         "c_call_p99_us": round(float(np.percentile(times, 99)), 1),
         "overhead_us": round(float(np.median(times)) - gpu, 1),
+        "c_refit_ms": round(refit / 1000, 1),
+        "rebuild_s": round(_rebuild_seconds(folder), 2),
     }
 
 

@@ -3,8 +3,8 @@
  * Errors    No function aborts or prints. One that fails returns a status other than CONVOLT_OK, and leaves a message
  *           for convolt_last_error.
  * Threads   Any thread may call any function on an engine, at the same time as others; the runs take turns on the GPU.
- *           A job is for one thread at a time. No call may use a handle while or after it is freed. The calling
- *           thread's CUDA context is left as it was. A handle does not survive a fork.
+ *           A job or a buffer is for one thread at a time. No call may use a handle while or after it is freed. The
+ *           calling thread's CUDA context is left as it was. A handle does not survive a fork.
  * ABI       Later versions only add functions and statuses. Nothing here will change its layout or its meaning.
  * Trust     An engine holds GPU code. Trust it as you would a program.
  */
@@ -34,6 +34,7 @@ typedef enum convolt_status {
 
 typedef struct convolt_engine convolt_engine;
 typedef struct convolt_job convolt_job;
+typedef struct convolt_buffer convolt_buffer;
 
 /* An input or output at a batch of 1. It is dense, and its axes are in the model's order. */
 typedef struct convolt_tensor {
@@ -107,6 +108,22 @@ convolt_status convolt_job_wait(convolt_job* job);
 
 /* Returns at once, with *done set to 1 or 0. */
 convolt_status convolt_job_poll(convolt_job* job, int* done);
+
+/* ---- Buffers ----
+ * GPU memory for a caller who has no CUDA of their own. An engine that takes images finds each at a GPU address.
+ * Neither write nor free a buffer while a run that reads it is in flight. */
+
+/* On the engine's GPU. Any engine there may read it, and it may outlive them all. */
+convolt_status convolt_buffer_create(const convolt_engine* engine, size_t size, convolt_buffer** buffer);
+
+/* NULL is allowed. */
+void convolt_buffer_free(convolt_buffer* buffer);
+
+/* A GPU address, which the host cannot follow. */
+void* convolt_buffer_address(const convolt_buffer* buffer);
+
+/* Copies host memory to the start of the buffer, and waits for the copy. */
+convolt_status convolt_buffer_write(convolt_buffer* buffer, const void* bytes, size_t size);
 
 #ifdef __cplusplus
 }

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdbool.h>
 
 // CUresult
 enum { OUT_OF_MEMORY = 2, STUB_LIBRARY = 34, NO_DEVICE = 100, INVALID_IMAGE = 200, NO_BINARY_FOR_GPU = 209 };
@@ -74,6 +73,8 @@ convolt_status open_gpu(int ordinal, Gpu* gpu) {
 
 convolt_status enter_gpu(const Gpu* gpu) { return CUDA(cuCtxPushCurrent, gpu->context); }
 
+bool enter_gpu_quietly(const Gpu* gpu) { return gpu->context && !cuda.cuCtxPushCurrent(gpu->context); }
+
 convolt_status leave_gpu(convolt_status status) {
   Handle context;
   cuda.cuCtxPopCurrent(&context);
@@ -87,4 +88,9 @@ convolt_status allocate_on_gpu(GpuAddress* address, size_t bytes, const char* pu
               "out of GPU memory: %zu bytes are needed for %s; build for a smaller batch, or free memory that "
               "`nvidia-smi` shows in use",
               bytes, purpose);
+}
+
+convolt_status copy_to_gpu(GpuAddress address, Bytes bytes, Handle stream) {
+  if (bytes.size) TRY(CUDA(cuMemcpyHtoDAsync, address, bytes.data, bytes.size, stream));
+  return CUDA(cuStreamSynchronize, stream);
 }

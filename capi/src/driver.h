@@ -1,6 +1,8 @@
 // The CUDA driver, opened at run time. What is needed of its types is declared here, so that no toolkit is.
 #pragma once
 
+#include <stdbool.h>
+
 #include "bytes.h"
 #include "errors.h"
 
@@ -97,4 +99,11 @@ convolt_status open_gpu(int ordinal, Gpu* gpu);
 convolt_status enter_gpu(const Gpu* gpu);
 convolt_status leave_gpu(convolt_status status);
 
+// For what frees things. It leaves the thread's message alone, since a finalizer may run between a failure and the
+// reading of its message.
+bool enter_gpu_quietly(const Gpu* gpu);
+
 convolt_status allocate_on_gpu(GpuAddress* address, size_t bytes, const char* purpose);
+
+// Waits for the copy.
+convolt_status copy_to_gpu(GpuAddress address, Bytes bytes, Handle stream);

@@ -44,11 +44,9 @@ convolt_status convolt_load_memory(const void* bytes, size_t size, int device, c
   return load((Bytes){bytes, size}, NULL, device, engine);
 }
 
-// It leaves the thread's message alone: a finalizer may run between a failure and the reading of its message.
 void convolt_free(convolt_engine* engine) {
   if (!engine || atomic_fetch_sub(&engine->holders, 1) > 1) return;
-  const Handle context = engine->player.gpu.context;
-  const bool has_entered = context && !cuda.cuCtxPushCurrent(context);
+  const bool has_entered = enter_gpu_quietly(&engine->player.gpu);
   for (int i = 0; i < PASSES_IN_FLIGHT; i++) close_staging(&engine->stagings[i]);
   unload_player(&engine->player);
   if (has_entered) leave_gpu(CONVOLT_OK);

@@ -30,7 +30,7 @@ convolt_status convolt_job_create(convolt_engine* engine, convolt_job** created)
 
 void convolt_job_free(convolt_job* job) {
   if (!job) return;
-  const bool has_entered = !cuda.cuCtxPushCurrent(gpu_of(job)->context);
+  const bool has_entered = enter_gpu_quietly(gpu_of(job));
   close_staging(&job->staging);
   if (has_entered) leave_gpu(CONVOLT_OK);
   convolt_free(job->engine);

@@ -58,15 +58,10 @@ void unload_player(Player* player) {
   free(player->modules);
 }
 
-static convolt_status upload_in_turn(Player* player, Bytes weights) {
-  TRY(CUDA(cuEventSynchronize, player->latest_run));
-  if (weights.size) TRY(CUDA(cuMemcpyHtoDAsync, player->weights, weights.data, weights.size, player->upload_stream));
-  return CUDA(cuStreamSynchronize, player->upload_stream);
-}
-
 convolt_status upload_weights(Player* player, Bytes weights) {
   pthread_mutex_lock(&player->lock);
-  const convolt_status status = upload_in_turn(player, weights);
+  convolt_status status = CUDA(cuEventSynchronize, player->latest_run);
+  if (!status) status = copy_to_gpu(player->weights, weights, player->upload_stream);
   pthread_mutex_unlock(&player->lock);
   return status;
 }

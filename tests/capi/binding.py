@@ -1,6 +1,7 @@
 """The C library through ctypes, so that tests can hold it against the Python player in one process."""
 
 import ctypes
+from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from enum import IntEnum
 from functools import cache
@@ -48,6 +49,7 @@ def library():
     loaded.convolt_max_batch.restype = c_int64
     loaded.convolt_input.restype = loaded.convolt_output.restype = POINTER(Tensor)
     loaded.convolt_job_input.restype = loaded.convolt_job_output.restype = c_void_p
+    loaded.convolt_buffer_address.restype = c_void_p
     return loaded
 
 
@@ -96,6 +98,18 @@ class CEngine:
             call("refit_memory", self.handle, source, c_size_t(len(source)))
         else:
             call("refit_file", self.handle, bytes(source))
+
+
+@contextmanager
+def uploaded(engine, array, room=None):
+    """The address of a copy in a buffer."""
+    buffer = c_void_p()
+    call("buffer_create", engine.handle, c_size_t(room or array.nbytes), byref(buffer))
+    try:
+        call("buffer_write", buffer, array.tobytes(), c_size_t(array.nbytes))
+        yield library().convolt_buffer_address(buffer)
+    finally:
+        library().convolt_buffer_free(buffer)
 
 
 class CJob:

@@ -2,9 +2,12 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
+
+import pytest
 
 from tests.emulator.control import has_real_gpu
 from tests.emulator.toolchain import CACHE, digest, driver_library
@@ -22,6 +25,8 @@ def output_of(*command, **options):
 
 @cache
 def installed_prefix():
+    if not shutil.which("cmake") and "CI" not in os.environ:
+        pytest.skip("the C library needs CMake")
     files = sorted([*CAPI.glob("*.*"), *CAPI.glob("include/*"), *CAPI.glob("src/*")])
     folder = CACHE / f"capi-{digest(str(CAPI), *(file.read_text() for file in files))}"
     build, prefix = folder / "build", folder / "prefix"

@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from tests.capi.binding import CEngine, CError, CJob
+from tests.capi.binding import CEngine, CError, CJob, uploaded
 from tests.capi.engines import save_program
 from tests.emulator.control import COUNTERS
 from tests.support.probes import chain, rows
@@ -15,6 +15,7 @@ FALLIBLE = (
     *("cuGraphCreate", "cuGraphAddKernelNode", "cuGraphAddDependencies", "cuGraphInstantiateWithFlags"),
     *("cuGraphExecKernelNodeSetParams", "cuGraphLaunch", "cuMemcpyDtoHAsync", "cuStreamSynchronize"),
 )
+TIMES_CALLED = {"cuMemAlloc": 5, "cuMemHostAlloc": 3, "cuStreamCreate": 5, "cuGraphAddKernelNode": 6}  # at least
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def live(emulator):
 
 
 def use(path):
-    with CEngine(path) as engine, CJob(engine) as job:
+    with CEngine(path) as engine, CJob(engine) as job, uploaded(engine, rows(1)):
         job.submit(rows(12, width=1024))
         for batch in (*range(1, 10), 30):
             engine(rows(batch, width=1024))
@@ -39,10 +40,11 @@ def test_a_failure_anywhere_is_reported_and_leaks_nothing(emulator, wide_file):
     use(wide_file)
     assert live(emulator) == before
     for function in FALLIBLE:
-        emulator.fail(function, 999)
-        with pytest.raises(CError, match=f"DRIVER_FAILED: {function} failed with"):
-            use(wide_file)
-        assert live(emulator) == before, function
+        for after in range(TIMES_CALLED.get(function, 1)):
+            emulator.fail(function, 999, after)
+            with pytest.raises(CError, match=f"DRIVER_FAILED: {function} failed with"):
+                use(wide_file)
+            assert live(emulator) == before, function
 
 
 def test_a_steady_run_builds_and_allocates_nothing(emulator, wide_file):

@@ -13,7 +13,7 @@ from convolt.plan.expr import BATCH
 from convolt.plan.plan import PackedWeight
 from convolt.runtime import Device, GpuArray, Stream
 from convolt.runtime.driver import cuda
-from tests.capi.binding import CEngine, CError, CJob, call, library, pointers
+from tests.capi.binding import CEngine, CError, CJob, call, library, pointers, uploaded
 from tests.capi.engines import save_program
 from tests.support.probes import BIAS, chain, chain_result, probe_launch, probe_plan, probe_program, rows
 
@@ -72,6 +72,15 @@ def test_bad_device_pointers_are_refused(chain_engine):
             chain_engine.run_device(1, [good.address], [address])
     with pytest.raises(CError, match="the batch is 9, but one pass takes from 1 to 8"):
         chain_engine.run_device(9, [good.address], [good.address])
+
+
+def test_a_buffer_takes_what_fits(chain_engine):
+    y = GpuArray.empty(Device(), (3, 4), "float32")
+    with uploaded(chain_engine, rows(3), room=1000) as address:
+        chain_engine.run_device(3, [address], [y.address])
+        assert_array_equal(y.numpy(), expected(rows(3)))
+    with pytest.raises(CError, match="48 bytes do not fit a buffer of 47"), uploaded(chain_engine, rows(3), room=47):
+        pass
 
 
 def test_jobs_are_in_flight_together(chain_engine):
@@ -161,6 +170,8 @@ def test_null_is_an_error_and_never_a_crash(chain_engine):
         ("job_create", engine, None),
         ("job_submit", None, one),
         ("job_wait", None),
+        ("buffer_create", None, c_size_t(1), result),
+        ("buffer_write", None, b"x", c_size_t(1)),
         ("job_poll", None, byref(c_int())),
     ]
     for name, *arguments in calls:
@@ -170,3 +181,4 @@ def test_null_is_an_error_and_never_a_crash(chain_engine):
         assert not getattr(library(), f"convolt_{name}")(None, 0)
     library().convolt_free(None)
     library().convolt_job_free(None)
+    library().convolt_buffer_free(None)
