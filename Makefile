@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 # The CUDA packages are needed only beside an NVIDIA driver.
 DEMO_EXTRAS := $(if $(shell command -v nvidia-smi),[cu13])
 
+JULIA := $(wildcard .julia-env/bin/julia)$(shell command -v julia)
+
 .PHONY: demo test quick lint
 
 demo: $(VENV)/.installed-demo
@@ -12,6 +14,7 @@ demo: $(VENV)/.installed-demo
 
 test: lint
 	$(BIN)/pytest -n 2
+	@$(if $(JULIA),true,echo 'Julia is absent, so its tests were skipped; .ci/run shows how to install it.')
 
 quick: lint
 	$(BIN)/pytest -n 2 -m "not slow"
