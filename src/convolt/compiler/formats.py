@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from convolt.base.arrays import Precision, Shape, round_up
+from convolt.compiler.strides import VIEW_OPS
 from convolt.graph.graph import Graph
-from convolt.graph.node import Node
+from convolt.graph.node import Node, topological_order
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.conv_variants import JoinedConv, PhaseConv
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.normalize import Moments
 from convolt.graph.ops.tower import Tower
-from convolt.graph.ops.views import Reshape, Transpose
+from convolt.graph.ops.views import Concat, Reshape, Transpose
 
 PIXEL_ALIGNMENT = 8  # channels: the 16 bytes that TMA and vector loads need
 _CHANNELS_LAST = (0, 2, 3, 1)
@@ -55,9 +56,35 @@ def feeding_convolutions(graph: Graph) -> set[Node]:
     return feeding
 
 
+def only_moves_data(node: Node) -> bool:
+    return isinstance(node.op, (*VIEW_OPS, Concat))
+
+
+def precision_of(node: Node, graph: Graph, precision: Precision) -> Precision:
+    return "fp32" if graph.is_kept_in_fp32(node) else precision
+
+
+def stored_as_halves(graph: Graph, precision: Precision) -> set[Node]:
+    if precision != "fp16":
+        return set()
+    return {node for node in feeding_convolutions(graph) if not isinstance(node.op, Moments)} - _kept_tensors(graph)
+
+
+def _kept_tensors(graph: Graph) -> set[Node]:
+    """What kept layers read and write, and the views and concatenations through which those values pass."""
+    kept = list(filter(graph.is_kept_in_fp32, graph.nodes))
+    read = [source for node in kept for source in node.inputs]
+    passing = topological_order(read, stop=lambda node: not only_moves_data(node))
+    tensors = {*kept, *read, *(source for node in passing for source in node.inputs)}
+    for node in filter(only_moves_data, graph.nodes):
+        if not tensors.isdisjoint(source for source in node.inputs if not source.is_constant):
+            tensors.add(node)
+    return tensors
+
+
 def choose_formats(graph: Graph, precision: Precision, input_strides: dict[Node, Shape]) -> dict[Node, Format]:
     """Convolutions read and write pixels. Other ops keep the order of their largest input."""
-    feeding = feeding_convolutions(graph)
+    feeding, halves = feeding_convolutions(graph), stored_as_halves(graph, precision)
     formats: dict[Node, Format] = {}
     for node in graph.nodes:
         read_as_image = any(node in images_of(user) for user in graph.users[node])
@@ -67,8 +94,7 @@ def choose_formats(graph: Graph, precision: Precision, input_strides: dict[Node,
             order = _CHANNELS_LAST
         else:
             order = _inherited_order(node, formats)
-        is_half = precision == "fp16" and node in feeding and not isinstance(node.op, Moments)
-        dtype = "float16" if is_half else node.dtype
+        dtype = "float16" if node in halves else node.dtype
         formats[node] = Format(dtype, order, padded=order == _CHANNELS_LAST and node in feeding)
     return formats
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from convolt.base.arrays import Precision, itemsize
-from convolt.compiler.formats import PIXEL_ALIGNMENT, PIXELS, Format, choose_formats, images_of
+from convolt.compiler.formats import PIXEL_ALIGNMENT, PIXELS, Format, choose_formats, images_of, precision_of
 from convolt.compiler.strides import VIEW_OPS, same_place, view_after, view_before
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node, graph_input
@@ -31,6 +31,7 @@ class Task:
     inputs: dict[Node, View]
     output: View
     needs: frozenset[int]  # the earlier tasks that write what it reads
+    precision: Precision
 
 
 @dataclass
@@ -158,7 +159,8 @@ class _Placer:
                 self.placed[node] = self.bring(node, self.homes[node])
         else:
             inputs = {source: self.placed[source] for source in node.inputs if not source.is_constant}
-            if not isinstance(node.op, Tower):  # which reads its input once, from any layout
+            reads_halves = precision_of(node, self.graph, self.precision) == "fp16"
+            if reads_halves and not isinstance(node.op, Tower):  # which reads its input once, from any layout
                 inputs |= {image: self._readable_by_convolution(image) for image in images_of(node) if image in inputs}
             self.placed[node] = self._add_task(node, inputs, self.homes.get(node) or self._own_buffer(node))
 
@@ -187,7 +189,7 @@ class _Placer:
     def _readable_by_convolution(self, image: Node) -> _Placed:
         view = self.placed[image].view
         is_pixels = view.dtype == PIXELS.dtype and view.has_vectors(1, PIXEL_ALIGNMENT) and _only_advances(view)
-        if is_pixels or self.precision != "fp16" or image.shape[1] <= _GATHERED_CHANNELS:
+        if is_pixels or image.shape[1] <= _GATHERED_CHANNELS:
             return self.placed[image]
         if image not in self.as_pixels:
             self.as_pixels[image] = self.bring(image, self.allocate(image, PIXELS))
@@ -205,5 +207,6 @@ class _Placer:
         if node.size == 0:
             return _Placed(output)
         needs = frozenset().union(*(at.writers for at in inputs.values()))
-        self.layout.tasks.append(Task(node, {source: at.view for source, at in inputs.items()}, output, needs))
+        views = {source: at.view for source, at in inputs.items()}
+        self.layout.tasks.append(Task(node, views, output, needs, precision_of(node, self.graph, self.precision)))
         return _Placed(output, frozenset([len(self.layout.tasks) - 1]))

@@ -14,7 +14,7 @@ from convolt.compiler.weights import WeightStore
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.kernels.families import choose_kernel
-from convolt.kernels.job import Call, Job
+from convolt.kernels.job import Job
 from convolt.kernels.source import KernelSource
 from convolt.kernels.view import View
 from convolt.plan.arguments import Address, Argument, Struct, TensorMap
@@ -34,14 +34,14 @@ def make_plan(
 ) -> tuple[Plan, dict[str, KernelSource]]:
     """The plan, and the sources of the kernels that it names."""
     layout = lay_out(graph, precision, inputs, outputs, weights.store)
-    calls = [_choose(task, target, precision, weights, rank_of(index)) for index, task in enumerate(layout.tasks)]
+    calls = [choose_kernel(job_for(task, target, weights, rank_of(index))) for index, task in enumerate(layout.tasks)]
     ordering = order_launches(
         [task.needs for task in layout.tasks], [task.node.size >= _FILLS_THE_GPU for task in layout.tasks]
     )
 
     touched_by: dict[str, list[int]] = defaultdict(list)
     for index, call in enumerate(calls):
-        for name in _buffers_of(call.arguments):
+        for name in buffers_of(call.arguments):
             touched_by[name].append(index)
     in_arena = {name: launches for name, launches in touched_by.items() if name in layout.arena_buffers}
     offsets, arena_bytes = pack_arena(layout.arena_buffers, in_arena, ordering.ancestors)
@@ -70,21 +70,21 @@ def make_plan(
     return plan, {key: source for source, key in keys.items()}
 
 
-def _choose(task: Task, target: Target, precision: Precision, weights: WeightStore, rank: int) -> Call:
+def job_for(task: Task, target: Target, weights: WeightStore, rank: int = 0) -> Job:
     def view_of(node: Node) -> View:
         return task.inputs.get(node) or weights.store(node)
 
-    return choose_kernel(Job(task.node, task.output, view_of, target, precision, rank))
+    return Job(task.node, task.output, view_of, target, task.precision, rank)
 
 
-def _buffers_of(arguments: Iterable[Argument]) -> Iterator[str]:
+def buffers_of(arguments: Iterable[Argument]) -> Iterator[str]:
     for argument in arguments:
         if isinstance(argument, Address):
             yield argument.buffer
         elif isinstance(argument, TensorMap):
             yield argument.address.buffer
         elif isinstance(argument, Struct):
-            yield from _buffers_of(argument.fields)
+            yield from buffers_of(argument.fields)
 
 
 def _bytes(port: Port) -> int:

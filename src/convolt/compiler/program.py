@@ -1,5 +1,6 @@
 """The compiler's front door."""
 
+import difflib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,15 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from convolt.base.arrays import Layout, Precision
+from convolt.base.errors import Error
 from convolt.base.target import Target
 from convolt.compiler import images
+from convolt.compiler.layout import Task, lay_out
 from convolt.compiler.planning import make_plan
 from convolt.compiler.specialise import specialise
 from convolt.compiler.weights import WeightStore
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.kernels.source import KernelSource
-from convolt.plan.plan import Port, Program
+from convolt.plan.plan import Plan, Port, Program
 from convolt.rewrites import optimise
 
 # For the plan of a batch and one of its launches, the `Job.rank` to build it with.
@@ -43,11 +46,12 @@ def build_program(
     """One plan for each of `batches` (by default the graph's own), with their kernels compiled and weights packed."""
     if rewrite:
         graph = optimise(graph)
+    require_kept_layers(graph)
     program = Program(target, frozen_weights=tuple(sorted(graph.frozen_weights)))
     weights = WeightStore()
     sources: dict[str, KernelSource] = {}
     for batch in sorted(batches or [graph.batch]):
-        sized = graph if batch == graph.batch else graph.with_batch(batch)
+        sized = _at_batch(graph, batch)
         if rewrite:
             sized = specialise(sized, target, precision)
         ports = _ports(sized.inputs, inputs), _ports(sized.outputs, outputs)
@@ -61,6 +65,28 @@ def build_program(
         program.kernels = dict(zip(sources, images.build_images(list(sources.values()), target), strict=True))
         program.weights = dict(zip(used, packed, strict=True))
     return program
+
+
+def tasks_of(plan: Plan, graph: Graph, target: Target, precision: Precision) -> list[Task]:
+    """What each launch computes, in a plan that `build_program` made from this graph. A plan does not keep that."""
+    sized = specialise(_at_batch(optimise(graph), plan.max_batch), target, precision)
+    inputs, outputs = ({port.name: port for port in side} for side in (plan.inputs, plan.outputs))
+    tasks = lay_out(sized, precision, inputs, outputs, WeightStore().store).tasks
+    if [task.node.layers for task in tasks] != [launch.layers for launch in plan.launches]:
+        raise Error("the engine was built by another version of convolt; run: convolt build ENGINE -o ENGINE")
+    return tasks
+
+
+def _at_batch(graph: Graph, batch: int) -> Graph:
+    return graph if batch == graph.batch else graph.with_batch(batch)
+
+
+def require_kept_layers(graph: Graph) -> None:
+    known = {name for node in graph.nodes for name in node.layers}
+    for name in sorted(graph.keep_fp32 - known):
+        close = ", ".join(map(repr, difflib.get_close_matches(name, known)))
+        hint = f"the closest names are {close}" if close else "`convolt inspect` lists the names"
+        raise Error(f"keep_fp32 names {name!r}, but no such layer is computed; {hint}")
 
 
 def _ports(nodes: Mapping[str, Node], storage: Mapping[str, Storage]) -> dict[str, Port]:

@@ -17,6 +17,7 @@ class Graph:
     batch: int = 1  # the batch that the shapes of batched nodes are written for
     # Weights whose values were read to build or rewrite the graph. A refit must find them unchanged.
     frozen_weights: frozenset[str] = field(default_factory=frozenset)
+    keep_fp32: frozenset[str] = field(default_factory=frozenset)  # layers that read, multiply and write float32
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -38,6 +39,9 @@ class Graph:
     def has_one_user(self, node: Node) -> bool:
         """Whether nothing but a single other node sees this tensor, so that it need not exist."""
         return len(self.users[node]) == 1 and node not in self.output_nodes
+
+    def is_kept_in_fp32(self, node: Node) -> bool:
+        return not self.keep_fp32.isdisjoint(node.layers)
 
     def transform(self, change: Callable[[Node, tuple[Node, ...]], Node]) -> "Graph":
         """Rebuild the graph in order. `change` gets each old node with its new inputs, and returns the new node."""

@@ -41,7 +41,7 @@ def chain_from(graph: Graph, node: Node) -> Chain | None:
     """The longest chain that starts with this node."""
     covered: list[Node] = []
     length = weights = 0
-    while True:
+    while not graph.is_kept_in_fp32(node):
         if _is_dense(node):
             weights += node.inputs[1].size
             if weights > min(_MOST_WEIGHTS, _MOST_PRODUCTS // node.shape[0]):

@@ -36,7 +36,7 @@ class MergeGroups(Op):
 
 
 def merge_narrow_groups(graph: Graph) -> Graph:
-    return rewrite(graph, lambda node, _: _merged(node))
+    return rewrite(graph, lambda node, _: None if graph.is_kept_in_fp32(node) else _merged(node))
 
 
 def _merged(node: Node) -> Node | None:

@@ -13,7 +13,11 @@ _WORTH_NOT_STORING = 2**21  # elements; a smaller shortcut runs beside the block
 
 
 def join_shortcuts(graph: Graph) -> Graph:
-    return rewrite(graph, _with_shortcut_inside)
+    def join(node: Node, is_private: IsPrivate) -> Node | None:
+        joined = _with_shortcut_inside(node, is_private)
+        return None if joined and graph.is_kept_in_fp32(joined) else joined
+
+    return rewrite(graph, join)
 
 
 def _with_shortcut_inside(node: Node, is_private: IsPrivate) -> Node | None:

@@ -27,11 +27,11 @@ class _Match:
 
 def fuse_towers(graph: Graph, is_worthwhile: Callable[[Node], bool]) -> Graph:
     matches: dict[Node, _Match] = {}
-    seen: set[Node] = set()
+    seen = set(filter(graph.is_kept_in_fp32, graph.nodes))
     for node in graph.nodes:
         if node not in seen and _is_board_convolution(node) and (match := _Matcher(graph, node, seen).match()):
             seen.update(match.covered)
-            if is_worthwhile(match.tower):
+            if not graph.is_kept_in_fp32(match.tower) and is_worthwhile(match.tower):
                 matches[node] = match
     replacements: dict[Node, Node] = {}
 

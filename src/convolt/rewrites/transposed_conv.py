@@ -41,8 +41,8 @@ def _crop_as_pads(node: Node, is_private: IsPrivate) -> Node | None:
 
 
 def split_transposed_convs(graph: Graph, can_scatter: bool = False) -> Graph:
-    """`can_scatter`: the target has a kernel for `PhaseConv`."""
-    return rewrite(graph, lambda node, _: _as_phases(node, can_scatter))
+    """`can_scatter`: the target has a kernel for `PhaseConv`, in float16."""
+    return rewrite(graph, lambda node, _: _as_phases(node, can_scatter and not graph.is_kept_in_fp32(node)))
 
 
 def _as_phases(node: Node, can_scatter: bool) -> Node | None:
