@@ -48,7 +48,7 @@ def rebuild(recipe: Recipe, tensors: Mapping[str, Array]) -> Node:
 
 
 def _step(node: Node, places: Mapping[Node, int]) -> dict[str, Any]:
-    if node.inputs:
+    if not isinstance(node.op, Weight | Literal):
         return {"op": _encode(node.op), "inputs": [places[source] for source in node.inputs]}
     leaf = {"op": _encode(node.op), "shape": list(node.shape), "dtype": node.dtype}
     if isinstance(node.op, Literal):
