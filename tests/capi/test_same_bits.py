@@ -70,3 +70,7 @@ def test_refit_gives_the_bits_of_the_other_engine(board, tmp_path):
         assert_same_bits(engine(x), other(x))
         engine.refit(path.read_bytes())
         assert_same_bits(engine(x), python(x))
+        python.refit(board_model(seed=1))
+        python.save(path)
+        engine.refit(path)
+        assert_same_bits(engine(x), other(x))
