@@ -7,8 +7,20 @@ from typing import Annotated
 import typer
 
 from convolt.base.errors import Error
-from convolt.cli import printing
-from convolt.cli.flags import AsJson, Device, Model, ModelPath, RandomWeights, Weights, numbers, takes_model
+from convolt.cli import diagnosis, printing
+from convolt.cli.flags import (
+    AsJson,
+    Bgr,
+    Device,
+    Mean,
+    Model,
+    ModelPath,
+    RandomWeights,
+    Std,
+    Weights,
+    numbers,
+    takes_model,
+)
 
 app = typer.Typer(
     help="Compile a trained convolutional network for an NVIDIA GPU, and run it.",
@@ -36,9 +48,9 @@ def run(
     model: Model,
     inputs: Annotated[list[str], typer.Argument(metavar="[NAME=]INPUT...", help=".npy, .npz or image files.")],
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs in this .npz.")] = None,
-    mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken from pixel / 255.")] = None,
-    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="Then divides it.")] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="Give images blue first; --mean and --std follow.")] = False,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
     names: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to print.")] = 5,
     as_json: AsJson = False,
@@ -61,27 +73,16 @@ def run(
 @app.command()
 @takes_model
 def inspect(model: Model, as_json: AsJson = False) -> None:
-    """Show inputs, outputs, memory, and the kernels with the layers that each covers."""
-    from convolt.engine.reports import describe_engine
+    """Show inputs, outputs, memory, and the kernels with the layers that each covers and an estimate of its time."""
+    from convolt.engine.reports import describe_with_estimates
 
     with model.open() as engine:
-        printing.report(describe_engine(engine), as_json, printing.description)
+        printing.report(describe_with_estimates(engine), as_json, printing.description)
 
 
-@app.command()
-@takes_model
-def bench(
-    model: Model,
-    batch: Annotated[int | None, typer.Option(min=1, help="The batch to time. Default: the largest.")] = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to measure each figure for.")] = 1.0,
-    as_json: AsJson = False,
-) -> None:
-    """Time a run: on the GPU alone, and from host arrays to host arrays."""
-    from convolt.engine.timing import time_engine
-
-    with model.open() as engine, printing.progress("Timing"):
-        timing = time_engine(engine, batch, seconds)
-    printing.report(timing, as_json, printing.timing)
+app.command()(diagnosis.bench)
+app.command()(diagnosis.profile)
+app.command()(diagnosis.verify)
 
 
 @app.command()

@@ -29,6 +29,10 @@ Weights = Annotated[Path | None, _flag("FILE", "A .caffemodel or .weights file. 
 RandomWeights = Annotated[bool, _flag(None, "Seed the weights of a .prototxt or .cfg, for timing.", "--random-weights")]
 Device = Annotated[str, _flag("DEVICE", "auto (the default), cpu, cuda or cuda:N.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+Against = Annotated[str | None, typer.Option(metavar="onnxruntime", help="Also time that, host to host.")]
+Mean = Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken from pixel / 255.")]
+Std = Annotated[str | None, typer.Option(metavar="R,G,B", help="Then divides it.")]
+Bgr = Annotated[bool, typer.Option("--bgr", help="Give images blue first; --mean and --std follow.")]
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Model:
     random_weights: RandomWeights = False
     max_batch: Annotated[int | None, _flag("N", "The largest batch that runs in one pass.")] = None
     precision: Annotated[str | None, _flag("NAME", "fp16 (the default) or fp32.")] = None
+    keep_fp32: Annotated[list[str] | None, _flag("LAYER", "Keep this layer in float32. Repeat it for more.")] = None
     output_dtype: Annotated[str | None, _flag("DTYPE", "Of float outputs. Default: the model's own.")] = None
     output_layout: Annotated[str | None, _flag("LAYOUT", "contiguous (the default) or channels_last.")] = None
     device: Device = "auto"
@@ -52,8 +57,8 @@ class Model:
     def open(self) -> "Engine":
         from convolt.engine.opening import open_file
 
-        names = "max_batch", "precision", "output_dtype", "output_layout", "target", "tier"
-        options = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        names = "max_batch", "precision", "keep_fp32", "output_dtype", "output_layout", "target", "tier"
+        options = {name: getattr(self, name) for name in names if getattr(self, name) not in (None, [])}
         with progress(f"Building {self.path.name}"):
             return open_file(self.path, self._inputs(), options, self.device, self.weights, self.random_weights)
 

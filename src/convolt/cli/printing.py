@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from convolt.base.text import duration, printable
+
 Report = dict[str, Any]
 _SAMPLES_SHOWN = 8
 
@@ -42,6 +44,8 @@ def built(engine: Report, path: Path, seconds: float) -> None:
 def description(engine: Report) -> None:
     if engine["target"]:
         print(f"Built for: {engine['target']}, tier {engine['tier']}, {engine['precision']}")
+    if engine["keep_fp32"]:
+        print(f"Kept in float32: {printable(', '.join(engine['keep_fp32']))}")
     fixed = engine["why_batch_is_fixed"]
     print(f"Batch: not free, because {fixed}" if fixed else f"Batch: any, up to {engine['max_batch']} in one pass")
     for side in "inputs", "outputs":
@@ -57,8 +61,11 @@ def description(engine: Report) -> None:
     _table((part.replace("_", " "), _bytes(size)) for part, size in engine["memory_bytes"].items())
     for plan in engine["plans"]:
         print(f"\nKernels for batches up to {plan['max_batch']}")
-        launches = enumerate(plan["launches"], 1)
-        _table((str(n), launch["kernel"], launch["summary"], ", ".join(launch["layers"])) for n, launch in launches)
+        _table(
+            (str(n), each["kernel"], f"~{duration(each['estimated_us'])}", each["summary"], ", ".join(each["layers"]))
+            for n, each in enumerate(plan["launches"], 1)
+        )
+        print(f"  About {duration(plan['estimated_us'])} in all. These are estimates; `convolt profile` measures.")
 
 
 def outputs(run: Report) -> None:
@@ -77,6 +84,7 @@ def outputs(run: Report) -> None:
 
 def timing(timed: Report) -> None:
     print(f"Batch: {timed['batch']}")
+    rival, rows = timed["against"], [("GPU only", timed["gpu_only"]), ("Host to host", timed["host_to_host"])]
     _table(
         (
             label,
@@ -85,9 +93,24 @@ def timing(timed: Report) -> None:
             f"{figures['samples_per_second']:,.0f} samples/s",
             f"({figures['runs']} runs)",
         )
-        for label, figures in (("GPU only", timed["gpu_only"]), ("Host to host", timed["host_to_host"]))
+        for label, figures in (*rows, (rival and rival["name"], rival))
         if figures
     )
+    if rival:
+        print(f"  {rival['name']} takes {rival['median_ms'] / timed['host_to_host']['median_ms']:.3g} times as long")
+
+
+def timings(timed: Report) -> None:
+    first, *others = timed["batches"]
+    timing(first)
+    for each in others:
+        timing(each)
+        ratios = (
+            f"{each[kind]['samples_per_second'] / first[kind]['samples_per_second']:.3g} times {label}"
+            for kind, label in (("gpu_only", "on the GPU"), ("host_to_host", "host to host"))
+            if each[kind] and first[kind]
+        )
+        print(f"  Throughput against batch {first['batch']}: {', '.join(ratios)}")
 
 
 def demo(result: Report) -> None:
@@ -105,7 +128,7 @@ def _why_no_kernels(engine: Report) -> str:
 
 
 def _table(rows: Iterable[Sequence[str]]) -> None:
-    lines = list(rows)
+    lines = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  " + "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

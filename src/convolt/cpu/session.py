@@ -13,18 +13,21 @@ from convolt.graph.from_onnx import declared_inputs
 
 _NEWEST_IR_VERSION = 10  # that every supported ONNX Runtime reads; later ones only add dtypes that convolt lacks
 _FATAL_ONLY = 4
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class Session:
     """Inputs and outputs go in the model's order. The caller has checked that the model works at their shapes."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, prefers_gpu: bool = False) -> None:
         self._inputs = declared_inputs(model)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # its failures come back as exceptions
+        providers = [_CUDA, _CPU] if prefers_gpu and _CUDA in onnxruntime.get_available_providers() else [_CPU]
         with _as_error("load"):
             opened = _with_open_shapes(model, {declared.name for declared in self._inputs})
-            self._session = onnxruntime.InferenceSession(opened.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(opened.SerializeToString(), options, providers)
+        self.is_on_gpu = _CUDA in self._session.get_providers()
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         feed = {
@@ -39,6 +42,8 @@ class Session:
 
         A file with a fixed batch may have that number baked into its nodes, so it gets groups of just that many.
         """
+        if not any(inputs):
+            return self.run(arrays)
         lead = inputs.index(True)
         shape, batch = self._inputs[lead].shape, len(arrays[lead])
         group = (shape[0] if shape else None) or batch

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +26,10 @@ from convolt.engine.pickling import reduce_engine
 from convolt.engine.saving import save_network
 from convolt.engine.signature import Shapes, Tensor
 from convolt.runtime import GpuArray, StreamLike
+
+if TYPE_CHECKING:
+    from convolt.analysis.profile import Profile
+    from convolt.analysis.verification import Verification
 
 _CALLS_REMEMBERED = 4096
 _PASSES_UNREMARKED = 4
@@ -140,6 +144,24 @@ class Engine:
         if isinstance(self._backend, OnGpu):
             raise Error(f"bind takes arrays that are on {self.device}; for arrays on the host, call the engine")
         return self._bind_cpu(given)
+
+    def profile(self, *inputs: Any, against: Any = None) -> "Profile":
+        """Time each kernel against the GPU's limits, on these inputs or seeded ones. Print the result.
+
+        `against` is "onnxruntime" or a `torch.nn.Module`, to be timed beside it.
+        """
+        from convolt.engine.diagnosing import profile_engine
+
+        return profile_engine(self, inputs, against)
+
+    def verify(self, *inputs: Any, tolerance: float | None = None) -> "Verification":
+        """Compare with the float32 reference, on these inputs or seeded ones. The result is true if they match.
+
+        `tolerance` is a relative L2 error. Default: 1e-2, or 1e-4 for an fp32 engine.
+        """
+        from convolt.engine.diagnosing import verify_engine
+
+        return verify_engine(self, inputs, tolerance)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the engine as one file. If that is interrupted, an older file stays whole."""

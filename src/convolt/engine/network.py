@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from convolt.base.target import Target
@@ -51,7 +52,7 @@ class Network:
             graph, self._usual_graph = self._usual_graph, None  # it holds a copy of every weight
         graph = graph or graph_at(self.source.model, self.signature.inputs, shapes)
         self.frozen_weights |= graph.frozen_weights
-        return graph
+        return replace(graph, keep_fp32=frozenset(self.options.keep_fp32))
 
     def program(self, shapes: Shapes) -> Program:
         with self.lock:

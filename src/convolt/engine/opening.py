@@ -33,6 +33,7 @@ def compile(
     random_weights: bool = False,
     max_batch: int | None = None,
     precision: str = "fp16",
+    keep_fp32: Sequence[str] = (),
     output_dtype: Any = None,
     output_layout: str | None = None,
     device: str = "auto",
@@ -48,6 +49,7 @@ def compile(
         random_weights: Seed the weights of a .prototxt or .cfg, for timing.
         max_batch: Any batch up to this runs in one pass. Default: the example's or the model's batch, else 1.
         precision: "fp16" or "fp32".
+        keep_fp32: Layers that stay in float32 under "fp16". `Engine.verify` says which need to.
         output_dtype: Of the float outputs. Default: the model's own.
         output_layout: "contiguous" (the default) or "channels_last".
         device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the CPU only where there is no GPU.
@@ -55,7 +57,7 @@ def compile(
         tier: The tier of kernels to use. Default: the target's best.
     """
     layout = "contiguous" if output_layout is None else output_layout
-    options = Options({}, max_batch, precision, output_dtype, layout, target, tier)  # type: ignore[arg-type]
+    options = Options({}, max_batch, precision, output_dtype, layout, target, tier, keep_fp32)  # type: ignore[arg-type]
     gpu = find_gpu(device)
     if isinstance(model, str | os.PathLike) and is_engine_file(model):
         raise Error(f"{model} is an engine already; open it with convolt.load")

@@ -46,9 +46,11 @@ class Options:
     output_layout: Layout = "contiguous"
     target: str | None = None
     tier: str | None = None
+    keep_fp32: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         one_of("precision", self.precision, get_args(Precision))
+        object.__setattr__(self, "keep_fp32", _layer_names(self.keep_fp32))
         one_of("output_layout", self.output_layout, get_args(Layout))
         if self.tier is not None:
             one_of("tier", self.tier, get_args(Tier))
@@ -104,6 +106,12 @@ def dtype_name(option: str, dtype: Any, choices: Sequence[str]) -> str:
 
 def quoted(names: Sequence[object]) -> str:
     return ", ".join(map(repr, names))
+
+
+def _layer_names(given: Any) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in given):
+        raise Error(f"keep_fp32 is {given!r}; give a list of layer names, as in ['conv1']")
+    return tuple(sorted(set(given)))
 
 
 def _checked_shape(shape: Any) -> OpenShape:

@@ -20,6 +20,7 @@ def describe_engine(engine: Engine) -> dict[str, Any]:
         "target": network.target.name if network.target else None,
         "tier": engine.tier,
         "precision": network.options.precision,
+        "keep_fp32": network.options.keep_fp32,
         "max_batch": network.signature.max_batch,
         "why_batch_is_fixed": network.signature.why_batch_is_fixed,
         "inputs": list(map(asdict, engine.inputs)),
@@ -33,6 +34,18 @@ def describe_engine(engine: Engine) -> dict[str, Any]:
         "kernels": len(program.kernels) if program else 0,
         "plans": list(map(_describe_plan, program.plans)) if program else [],
     }
+
+
+def describe_with_estimates(engine: Engine) -> dict[str, Any]:
+    from convolt.engine.diagnosing import estimate_plans
+
+    description, program = describe_engine(engine), engine._network.main_program()
+    estimates = estimate_plans(engine._network, program) if program else []
+    for plan, times in zip(description["plans"], estimates, strict=True):
+        plan["estimated_us"] = sum(times)
+        for launch, time in zip(plan["launches"], times, strict=True):
+            launch["estimated_us"] = time
+    return description
 
 
 def _port_bytes(plan: Plan) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from convolt.base.arrays import FLOAT_DTYPES, Array, format_shape
-from convolt.base.errors import Error
-from convolt.engine import host
+from convolt.base.arrays import Array
+from convolt.engine.diagnosing import rival_of
 from convolt.engine.engine import Engine
 from convolt.engine.on_gpu import OnGpu
 from convolt.engine.reports import describe_device
+from convolt.engine.seeded import seeded_inputs
 from convolt.runtime import Device, GpuArray, Stream
 from convolt.runtime.streams import Event
 
@@ -20,38 +20,30 @@ _LONGEST_BURST = 64
 _WARM_UP = 0.2  # of the time measured; the first run builds a graph, and the GPU's clock takes a while to rise
 
 
-def time_engine(engine: Engine, batch: int | None, seconds: float) -> dict[str, Any]:
+def time_engine(engine: Engine, batch: int | None, seconds: float, against: str | None = None) -> dict[str, Any]:
     signature, backend = engine._signature, engine._backend
-    arrays = _random_inputs(engine, batch)
+    arrays = seeded_inputs(signature, batch)
+    rival = None if against is None else rival_of(engine, arrays, against)
     batch = len(arrays[0]) if arrays[0].ndim else 1
     gpu_only = None
     if isinstance(backend, OnGpu) and (batch <= signature.max_batch or signature.why_batch_is_fixed):
         gpu_only = _figures(_gpu_timer(engine, arrays, backend.gpu), seconds, batch)
+    return {
+        **describe_device(engine),
+        "batch": batch,
+        "gpu_only": gpu_only,
+        "host_to_host": _figures(_host_timer(lambda: engine(*arrays)), seconds, batch),
+        "against": rival and {"name": rival[0], **_figures(_host_timer(rival[1]), seconds, batch)},
+    }
 
+
+def _host_timer(call: Callable[[], object]) -> Callable[[], list[float]]:
     def round_trip() -> list[float]:
         start = time.perf_counter()
-        engine(*arrays)
+        call()
         return [(time.perf_counter() - start) * 1e3]
 
-    host_to_host = _figures(round_trip, seconds, batch)
-    return {**describe_device(engine), "batch": batch, "gpu_only": gpu_only, "host_to_host": host_to_host}
-
-
-def _random_inputs(engine: Engine, batch: int | None) -> list[Array]:
-    """In the form that the engine reads. Integers may be indices, so they are 0 or 1."""
-    signature, random = engine._signature, np.random.default_rng(0)
-    if signature.usual_shapes is None:
-        shapes = ", ".join(f"{tensor.name!r} is {format_shape(tensor.shape)}" for tensor in engine.inputs)
-        raise Error(f"a size is open ({shapes}); say which to time with --shape")
-    if batch and signature.why_batch_is_fixed:
-        raise Error(f"--batch needs a free batch, but {signature.why_batch_is_fixed}; give --shape instead")
-    arrays = []
-    for tensor, usual in zip(engine.inputs, signature.usual_shapes, strict=True):
-        shape = (batch, *usual[1:]) if batch and tensor.batched else usual
-        array = host.empty(shape, tensor.dtype, tensor.layout)
-        array[...] = random.random(shape, np.float32) if tensor.dtype in FLOAT_DTYPES else random.integers(0, 2, shape)
-        arrays.append(array)
-    return arrays
+    return round_trip
 
 
 def _gpu_timer(engine: Engine, arrays: Sequence[Array], gpu: Device) -> Callable[[], list[float]]:

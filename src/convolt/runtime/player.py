@@ -16,6 +16,7 @@ from convolt.runtime.flight import Flight
 from convolt.runtime.footprint import Footprint
 from convolt.runtime.graphs import Graph, LoadedPlan, Run
 from convolt.runtime.memory import OutOfMemoryError, Pool
+from convolt.runtime.nvtx import in_range
 from convolt.runtime.ports import batch_of, require_in_place, shape_at
 from convolt.runtime.resident import Commons, Resident
 from convolt.runtime.staging import Staging
@@ -110,6 +111,7 @@ class Player:
             return Resident(program, commons)
         raise self._footprint.shortage(self.device, is_loaded=False)
 
+    @in_range(lambda self, run, *_: f"run to {self.outputs[0].name!r}, batch {run.batch}")
     def _launch(self, run: Run, stream: StreamLike, handle: int) -> None:
         with self._timeline.lock:
             self._require_open()
@@ -152,6 +154,7 @@ class BoundRun:
         self._player, self._graph, self._timeline = player, graph, timeline
         self.inputs, self.outputs = inputs, outputs
 
+    @in_range(lambda self, stream=None: f"bound run to {self._player.outputs[0].name!r}")
     def __call__(self, stream: StreamLike = None) -> None:
         with self._player.device, self._timeline.lock:
             if self._graph.closed:

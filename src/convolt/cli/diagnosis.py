@@ -1,0 +1,116 @@
+"""The commands that say whether a speed is normal and whether an answer is right."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from convolt.base.errors import Error
+from convolt.cli import printing
+from convolt.cli.flags import Against, AsJson, Bgr, Mean, Model, Std, numbers, takes_model
+
+if TYPE_CHECKING:
+    from convolt.analysis.profile import Profile
+    from convolt.analysis.verification import Verification
+    from convolt.engine.engine import Engine
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[[NAME=]INPUT]...", help=".npy, .npz or image files. Default: seeded noise."),
+]
+
+
+@takes_model
+def bench(
+    model: Model,
+    batch: Annotated[int | None, typer.Option(min=1, help="The batch to time. Default: the largest.")] = None,
+    batches: Annotated[str | None, typer.Option(metavar="1,8,64", help="Time each of these batches.")] = None,
+    against: Against = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure each figure for.")] = 1.0,
+    as_json: AsJson = False,
+) -> None:
+    """Time a run: on the GPU alone, and from host arrays to host arrays."""
+    from convolt.engine.reports import describe_device
+    from convolt.engine.timing import time_engine
+    from convolt.plan.engine_file import is_engine_file
+
+    sizes = [] if batches is None else _batches(batches)
+    if sizes and batch:
+        raise Error("give either --batch or --batches")
+    if model.max_batch is None and not is_engine_file(model.path):
+        model = replace(model, max_batch=max(sizes, default=batch))
+    with model.open() as engine, printing.progress("Timing"):
+        timings = [time_engine(engine, size, seconds, against) for size in (sizes if sizes else (batch,))]
+    if sizes:
+        printing.report({**describe_device(engine), "batches": timings}, as_json, printing.timings)
+    else:
+        printing.report(timings[0], as_json, printing.timing)
+
+
+@takes_model
+def profile(
+    model: Model,
+    inputs: Inputs = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a trace for Perfetto.")] = None,
+    against: Against = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    as_json: AsJson = False,
+) -> None:
+    """Time each kernel against the GPU's limits, and say what holds the run back."""
+    with model.open() as engine, printing.progress("Profiling"):
+        report = engine.profile(*_read(engine, inputs, mean, std, bgr), against=against)
+    _print(report, as_json)
+    if html:
+        _write(html, report.to_html())
+    if trace:
+        _write(trace, json.dumps(report.to_trace()))
+
+
+@takes_model
+def verify(
+    model: Model,
+    inputs: Inputs = None,
+    tolerance: Annotated[float | None, typer.Option(help="A relative error. Default: 1e-2; for fp32, 1e-4.")] = None,
+    mean: Mean = None,
+    std: Std = None,
+    bgr: Bgr = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare with the float32 reference, and find the layer behind a mismatch."""
+    with model.open() as engine, printing.progress("Verifying"):
+        report = engine.verify(*_read(engine, inputs, mean, std, bgr), tolerance=tolerance)
+    _print(report, as_json)
+    if not report:
+        raise Error("the outputs do not match the float32 reference")
+
+
+def _batches(text: str) -> list[int]:
+    if not re.fullmatch(r"[1-9][0-9]*(,[1-9][0-9]*)*", text):
+        raise Error(f"--batches is {text!r}; give whole numbers from 1 up, as in 1,8,64")
+    return list(map(int, text.split(",")))
+
+
+def _read(engine: "Engine", files: Sequence[str] | None, mean: str | None, std: str | None, bgr: bool) -> list[Any]:
+    from convolt.vision.images import Pixels
+    from convolt.vision.inputs import read_inputs
+
+    pixels = Pixels(numbers("--mean", mean), numbers("--std", std), bgr)
+    return [read_inputs(files, engine.inputs, pixels)] if files else []
+
+
+def _print(report: "Profile | Verification", as_json: bool) -> None:
+    print(json.dumps(report.to_json(), indent=2) if as_json else report)
+
+
+def _write(path: Path, text: str) -> None:
+    from convolt.engine.files import writing
+
+    with writing(path) as file:
+        file.write(text.encode())

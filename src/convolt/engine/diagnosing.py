@@ -1,0 +1,110 @@
+"""Hands an engine to `convolt.analysis`."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from convolt.analysis.profile import Profile
+from convolt.analysis.verification import Verification
+from convolt.base.arrays import Array
+from convolt.base.errors import Error
+from convolt.base.target import Target
+from convolt.engine import interop
+from convolt.engine.engine import Engine
+from convolt.engine.network import Network
+from convolt.engine.on_gpu import OnGpu
+from convolt.engine.seeded import seeded_inputs
+from convolt.engine.signature import Shapes
+from convolt.graph.graph import Graph
+from convolt.plan.plan import Program
+
+_SIMULATED_TARGET = "sm_90"  # for an engine that names none
+
+
+def profile_engine(engine: Engine, inputs: Sequence[Any], against: Any) -> Profile:
+    from convolt.analysis.profiling import Subject, take_profile
+
+    network, backend = engine._network, engine._backend
+    arrays, shapes, batch = _checked(engine, inputs)
+    if not isinstance(backend, OnGpu):
+        raise Error(
+            "a profile needs a GPU, and this engine is on the CPU; for an estimate, run: "
+            "convolt inspect MODEL --target sm_90"
+        )
+    if batch > network.signature.max_batch:
+        raise Error(
+            f"a profile is of one pass, with a batch of up to {network.signature.max_batch}, but got {batch}; "
+            "give fewer samples, or compile with a larger max_batch"
+        )
+    player, graph = backend.runner(shapes), _graph(network, shapes)
+    rival = None if against is None else rival_of(engine, arrays, against)
+    subject = Subject(graph, network.options.precision, network.program(shapes), player, backend._commons.timeline)
+    return take_profile(subject, arrays, partial(engine, *arrays), rival)
+
+
+def rival_of(engine: Engine, arrays: Sequence[Array], against: Any) -> tuple[str, Callable[[], object]]:
+    from convolt.analysis.rivals import rival_call
+
+    batched = [x.batched for x in engine.inputs], [x.batched for x in engine.outputs]
+    return rival_call(against, engine._network.source.model, arrays, *batched)
+
+
+def estimate_plans(network: Network, program: Program) -> list[list[float]]:
+    """Microseconds for each launch of each plan."""
+    from convolt.analysis.estimate import estimate_launches
+
+    graph = _graph(network, tuple(port.shape for port in program.plans[-1].inputs))
+    return [estimate_launches(plan, graph, program.target, network.options.precision) for plan in program.plans]
+
+
+def verify_engine(engine: Engine, inputs: Sequence[Any], tolerance: float | None) -> Verification:
+    from convolt.analysis.verifying import Candidate, verify
+
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
+        raise Error(f"tolerance is {tolerance!r}; give a relative error, such as 0.01")
+    network, backend = engine._network, engine._backend
+    arrays, shapes, batch = _checked(engine, inputs)
+    graph = _graph(network, shapes)
+    candidate = Candidate(
+        device=engine.device,
+        device_name=backend.device_name,
+        model=network.source.model,
+        graph=graph if batch == graph.batch else graph.with_batch(batch),
+        inputs={at.name: x.astype(at.dtype, copy=False) for at, x in zip(engine.inputs, arrays, strict=True)},
+        output_dtypes=[tensor.dtype for tensor in engine.outputs],
+        precision=network.options.precision,
+        target=network.target or Target.named(_SIMULATED_TARGET),
+        run=partial(_run_keeping, engine, backend, arrays) if isinstance(backend, OnGpu) else None,
+    )
+    return verify(candidate, tolerance)
+
+
+def _run_keeping(engine: Engine, backend: OnGpu, arrays: Sequence[Array], layers: Sequence[str]) -> Sequence[Array]:
+    old = engine._network
+    if set(layers) == set(old.options.keep_fp32):
+        return engine._run_any(arrays)
+    network = Network(old.source, replace(old.options, keep_fp32=tuple(layers)), old.target)
+    with Engine(network, OnGpu(network, backend.gpu)) as other:
+        return other._run_any(arrays)
+
+
+def _checked(engine: Engine, inputs: Sequence[Any]) -> tuple[list[Array], Shapes, int]:
+    """The inputs on the host, the shapes that the engine builds for them, and their batch."""
+    given = engine._signature.in_order(inputs) if inputs else seeded_inputs(engine._signature, None)
+    if interop.are_on_gpu(given, engine.inputs):
+        backend = engine._gpu_backend()
+        borrowed, _ = engine._on_gpu(given, backend, interop.callers_stream(given, backend.gpu))
+        backend.gpu.synchronize()
+        given = [array.numpy() for array in borrowed]
+    arrays, match = engine._checked_on_host(given)
+    if not match.batch:
+        raise Error("the batch is empty; give at least one sample")
+    return arrays, match.shapes, match.batch
+
+
+def _graph(network: Network, shapes: Shapes) -> Graph:
+    with network.lock:
+        return network.graph(shapes)

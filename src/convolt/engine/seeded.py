@@ -1,0 +1,28 @@
+"""Inputs for when the user gives none."""
+
+import numpy as np
+
+from convolt.base.arrays import FLOAT_DTYPES, Array, format_shape
+from convolt.base.errors import Error
+from convolt.engine import host
+from convolt.engine.signature import Signature
+
+
+def seeded_inputs(signature: Signature, batch: int | None) -> list[Array]:
+    """In the form that the engine reads. Floats are from 0 to 1 and uint8 is pixels; the rest may be indices."""
+    random = np.random.default_rng(0)
+    if signature.usual_shapes is None:
+        shapes = ", ".join(f"{tensor.name!r} is {format_shape(tensor.shape)}" for tensor in signature.inputs)
+        raise Error(f"a size is open ({shapes}); say which to use with --shape, or give an input")
+    if batch and signature.why_batch_is_fixed:
+        raise Error(f"--batch needs a free batch, but {signature.why_batch_is_fixed}; give --shape instead")
+    arrays = []
+    for tensor, usual in zip(signature.inputs, signature.usual_shapes, strict=True):
+        shape = (batch, *usual[1:]) if batch and tensor.batched else usual
+        array = host.empty(shape, tensor.dtype, tensor.layout)
+        if tensor.dtype in FLOAT_DTYPES:
+            array[...] = random.random(shape, np.float32)
+        else:
+            array[...] = random.integers(0, 256 if tensor.dtype == "uint8" else 2, shape, np.uint8)
+        arrays.append(array)
+    return arrays
