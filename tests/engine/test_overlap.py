@@ -184,3 +184,23 @@ def test_map_gives_the_results_before_a_failure(engine, failure):
     with pytest.raises(failure):
         results.extend(engine.map(source()))
     assert_array_equal(results, [conv_result(image(step)) for step in range(2)])
+
+
+def test_torch_tensors_come_back_as_torch_tensors(engine):
+    torch = pytest.importorskip("torch")
+    x = torch.from_numpy(image(0))
+    with convolt.Batcher(engine) as batcher:
+        for y in engine.submit(x).result(), *engine.map([x]), batcher(x):
+            assert torch.equal(y, torch.from_numpy(conv_result(x)))
+
+
+@pytest.mark.gpu
+def test_the_source_of_map_works_on_the_callers_stream():
+    import torch
+
+    engine, stream = convolt.compile(conv_model()), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(50_000_000)
+        x = torch.ones(1, 3, 4, 5, device="cuda")
+        for step, y in enumerate(engine.map(x.add_(1) for _ in range(6))):
+            assert_array_equal(y.cpu(), conv_result(np.full(x.shape, step + 2)))

@@ -19,11 +19,16 @@ def start_thread(name: str, work: Callable[[], None], stop: Callable[[], None]) 
         try:
             work()
         finally:
-            del _running[thread]
+            _running.pop(thread, None)
 
     thread = threading.Thread(target=run, name=f"convolt-{name}", daemon=True)
-    _running[thread] = stop, process_token()
-    thread.start()
+    try:
+        _running[thread] = stop, process_token()
+        thread.start()
+    except BaseException:  # after Ctrl-C it may be running, and the caller would never know
+        stop()
+        _running.pop(thread, None)
+        raise
     return thread
 
 

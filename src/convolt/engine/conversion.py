@@ -9,7 +9,8 @@ from convolt.base.target import Target
 from convolt.engine.recent import Recent
 from convolt.plan.expr import BATCH
 from convolt.plan.plan import PORT_ALIGNMENT, Buffer, Launch, Plan, Port, Program
-from convolt.runtime import Device, GpuArray, Player, StreamLike
+from convolt.runtime import GpuArray, Player, StreamLike
+from convolt.runtime.resident import Commons
 
 _FORMS_KEPT = 32
 
@@ -24,8 +25,8 @@ class _Form(NamedTuple):
 
 
 class Converter:
-    def __init__(self, gpu: Device) -> None:
-        self._gpu = gpu
+    def __init__(self, commons: Commons) -> None:
+        self._commons, self._gpu = commons, commons.device
         self._players: Recent[_Form, Player] = Recent(_FORMS_KEPT)
 
     def convert(self, array: GpuArray, port: Port, stream: StreamLike) -> GpuArray:
@@ -44,7 +45,7 @@ class Converter:
         self._players.clear()
 
     def _new_player(self, form: _Form) -> Player:
-        return Player(_copying_program(form, self._gpu.target()), self._gpu)
+        return Player(_copying_program(form, self._gpu.target()), self._gpu, self._commons)
 
 
 def _copying_program(form: _Form, target: Target) -> Program:

@@ -46,7 +46,8 @@ class OnGpu:
         self.device, self.device_name = f"cuda:{gpu.ordinal}", gpu.name
         self._players: Recent[Shapes, Player] = Recent(SIZES_KEPT)
         self._alive: weakref.WeakSet[Player] = weakref.WeakSet()  # a bound run keeps its own, however old
-        self._commons, self._converter = Commons(gpu), Converter(gpu)
+        self._commons = Commons(gpu)
+        self._converter = Converter(self._commons)
         self._is_closed = False
         self._pool, self._joining = Pool(gpu), Timeline(gpu)
         self._held: deque[tuple[Event, object]] = deque()

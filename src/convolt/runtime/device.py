@@ -1,5 +1,6 @@
 """A GPU, and the things that the driver holds on it."""
 
+import ctypes
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 from convolt.base.errors import Error
 from convolt.base.target import Target
-from convolt.runtime.driver import bindings, cuda, gpu_count, is_forked_child
+from convolt.runtime.driver import bindings, cuda, gpu_count, instant_call, is_forked_child
 
 
 class Device:
@@ -25,15 +26,17 @@ class Device:
             raise Error(f"there is no GPU cuda:{ordinal}; use one from cuda:0 to cuda:{count - 1}")
         self.ordinal = ordinal
         self._handle = cuda.cuDeviceGet(ordinal)
-        self._context = _primary_context(ordinal)
+        self._context = ctypes.c_void_p(int(_primary_context(ordinal)))
+        self._push, self._pop = instant_call("cuCtxPushCurrent_v2"), instant_call("cuCtxPopCurrent_v2")
+        self._popped = ctypes.pointer(ctypes.c_void_p())
         self.name: str = cuda.cuDeviceGetName(256, self._handle).partition(b"\0")[0].decode()
         self.sm_count = self._attribute("MULTIPROCESSOR_COUNT")
 
     def __enter__(self) -> None:
-        cuda.cuCtxPushCurrent(self._context)
+        self._push(self._context)
 
     def __exit__(self, *_: object) -> None:
-        cuda.cuCtxPopCurrent()
+        self._pop(self._popped)
 
     def target(self, tier: str | None = None) -> Target:
         capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")

@@ -77,6 +77,18 @@ def call_directly(name: str, *arguments: object) -> None:
 
 
 @cache
+def instant_call(name: str) -> Callable[[object], None]:
+    """A function of one ctypes value that never waits. It keeps the GIL: handing that over would cost far more."""
+    function = ctypes.PyDLL(_LIBRARY)[name]
+
+    def checked(argument: object) -> None:
+        if status := function(argument):
+            raise _failure(name, bindings().CUresult(status))
+
+    return checked
+
+
+@cache
 def _library() -> ctypes.CDLL:
     return ctypes.CDLL(_LIBRARY)
 
