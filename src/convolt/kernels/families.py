@@ -5,7 +5,9 @@ from convolt.kernels.conv_fma.lowering import lower_conv_fma
 from convolt.kernels.conv_hopper.lowering import lower_conv_hopper
 from convolt.kernels.dense.lowering import lower_dense
 from convolt.kernels.depthwise.lowering import lower_depthwise
+from convolt.kernels.detection.lowering import lower_detection
 from convolt.kernels.elementwise.lowering import lower_elementwise
+from convolt.kernels.frames.lowering import lower_frames
 from convolt.kernels.gather.lowering import lower_gather
 from convolt.kernels.job import Call, Family, Job
 from convolt.kernels.lrn.lowering import lower_lrn
@@ -36,6 +38,8 @@ FAMILIES: tuple[Family, ...] = (
     lower_normalize,
     lower_lrn,
     lower_topk,
+    lower_frames,
+    lower_detection,
 )
 
 

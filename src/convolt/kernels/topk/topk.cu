@@ -36,27 +36,6 @@ INLINE Entry sorted(Entry own) {
   return own;
 }
 
-struct Counts { int before, total; };
-
-INLINE Counts add_up_in_warp(int count) {
-  Counts counts = {0, count};
-#pragma unroll
-  for (int mask = 1; mask < 32; mask *= 2) {
-    const int other = shuffle_xor(counts.total, mask);
-    counts = {counts.before + (threadIdx.x & mask ? other : 0), counts.total + other};
-  }
-  return counts;
-}
-
-INLINE Counts add_up(int count) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const Counts in_warp = add_up_in_warp(count);
-  if (lane == 0) shared().warp_counts[warp] = in_warp.total;
-  sync_block();
-  const Counts of_warps = add_up_in_warp(lane < WARPS ? shared().warp_counts[lane] : 0);
-  return {shuffle(of_warps.before, warp) + in_warp.before, of_warps.total};
-}
-
 struct Row {
   const Input::Stored* data;
   i64 stride;
@@ -95,7 +74,7 @@ INLINE Entry select_best(const Row& row, int wanted) {
     row.for_each(unseen, [&](Entry entry) {
       if (challenges(entry) && count++ == 0) first_challenger = entry.index;
     });
-    const Counts challengers = add_up(count);
+    const Counts challengers = add_up(count, shared().warp_counts);
     if (challengers.total == 0) return own;
 
     int seat = challengers.before;

@@ -1,0 +1,1 @@
+"""Decoding, thresholding and non-maximum suppression."""

@@ -1,0 +1,1 @@
+"""Frames of any size, resized and scaled into a network's input."""

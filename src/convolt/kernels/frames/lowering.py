@@ -1,0 +1,56 @@
+"""A ReadFrames as a launch."""
+
+from convolt.graph.ops.frames import Placement, ReadFrames
+from convolt.kernels.arguments import image
+from convolt.kernels.job import Call, Job
+from convolt.kernels.source import KernelSource, declare
+from convolt.kernels.tensors import axes_of, counter, places, tensor_header
+from convolt.plan.arguments import Float32, Int32, Struct
+from convolt.plan.expr import blocks_for
+
+PLACEMENT_HEADER = "frames/placement.cuh"
+_THREADS = 128
+_BILINEAR_ROWS = 4  # they share the work of placing the frame
+
+
+def lower_frames(job: Job) -> Call | None:
+    op = job.node.op
+    if not isinstance(op, ReadFrames):
+        return None
+    rows = 1 if op.filter == "pillow" else _BILINEAR_ROWS
+    samples, _, down, across = axes_of([job.output])
+    strips = [samples, down.in_steps_of(rows), across]
+    constants = {
+        "THREADS": _THREADS,
+        "ROWS": rows,
+        "CHANNELS": len(op.gains),
+        "BGR": op.bgr,
+        "PILLOW": op.filter == "pillow",
+        "DARKNET": op.filter == "darknet",
+    }
+    declarations = tensor_header() + declare(constants, {"Stored": job.output.dtype}) + declare_placement(op.placement)
+    scaling = Struct(tuple(map(Float32, (op.fill, *op.gains, *op.offsets))))
+    frames = image(job.view_of(job.node.inputs[0]))
+    return Call(
+        KernelSource("frames/read_frames.cu", declarations, (PLACEMENT_HEADER,)),
+        grid=(blocks_for(places(strips), _THREADS), 1, 1),
+        threads=_THREADS,
+        arguments=(frames, image(job.output), placement_argument(op.placement), scaling, counter(strips)),
+        summary=f"read frames: {op.placement.fit}, {op.filter}",
+    )
+
+
+def declare_placement(placement: Placement) -> str:
+    fit = placement.fit
+    return declare(
+        {
+            "KEEPS_ASPECT": fit != "stretch",
+            "CROPS": fit == "crop",
+            "CENTRES": fit == "letterbox",
+            "ROUNDS": placement.rounds,
+        }
+    )
+
+
+def placement_argument(placement: Placement) -> Struct:
+    return Struct(tuple(map(Int32, (*placement.size, *placement.bounds))))
