@@ -66,7 +66,7 @@ def _measure(gpu: Device, target: Target) -> Ceilings:
 
         def time_of(name: str, count: int = 2) -> float:
             time = watch.repeated(places[name], count, SIZES.seconds)
-            return max(time - graph_us - count * kernel_us, time / 4) / count
+            return max(time - graph_us, time / 2) / count
 
         memory_rate = works["memory"].bytes / time_of("memory") / 1e3
         return Ceilings(

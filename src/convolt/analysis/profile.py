@@ -22,7 +22,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        return ", ".join(self.layers) or self.summary
+        return ", ".join(self.layers) or "(copy of an input)"
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def take_profile(subject: Subject, arrays: Sequence[Array], call: Call, rival: t
 
     host_us, total = max(call_us - gpu_us - upload_us - download_us, 0), sum(alone)
     times = Times(gpu_us, upload_us, download_us, host_us, call_us, total, total + ceilings.graph_us - gpu_us)
-    kernels = tuple(_kernel(*each, total, ceilings) for each in zip(plan.launches, works, alone, strict=True))
+    kernels = tuple(measured_kernel(*each, total, ceilings) for each in zip(plan.launches, works, alone, strict=True))
     return Profile(
         device=f"cuda:{gpu.ordinal}",
         device_name=gpu.name,
@@ -80,7 +80,7 @@ def _kernel_time(watch: Stopwatch, index: int, work: Work, ceilings: Ceilings) -
     return max(time - ceilings.graph_us, time / 2) / count
 
 
-def _kernel(launch: Launch, work: Work, time: float, total: float, ceilings: Ceilings) -> Kernel:
+def measured_kernel(launch: Launch, work: Work, time: float, total: float, ceilings: Ceilings) -> Kernel:
     return Kernel(
         layers=launch.layers,
         summary=launch.summary,

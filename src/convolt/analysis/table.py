@@ -71,7 +71,7 @@ def advice_lines(profile: Profile) -> list[str]:
 def cells(number: int, kernel: Kernel) -> list[str]:
     return [
         str(number),
-        printable(", ".join(kernel.layers)),
+        printable(kernel.name),
         kernel.summary,
         f"{kernel.time_us:,.1f}",
         f"{kernel.share:.1%}",

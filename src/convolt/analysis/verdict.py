@@ -8,7 +8,7 @@ from convolt.analysis.profile import Kernel, Times
 from convolt.base.text import duration, quote_layers
 
 _NEAR, _FAIR = 0.6, 0.3  # shares of the limit
-_DOMINANT_SHARE, _DOMINANT_LEAD = 0.2, 2  # of all the kernels' time, and over the next slowest
+_DOMINANT_SHARE, _DOMINANT_LEAD = 0.1, 2  # of all the kernels' time, and over the next slowest
 _WORTH_NAMING = 0.1  # of all the kernels' time
 _CAUSES = {
     "arithmetic": "arithmetic",
@@ -71,7 +71,7 @@ def _share_lost(kernel: Kernel) -> float:
 
 
 def _name(kernel: Kernel) -> str:
-    return quote_layers(kernel.layers) if kernel.layers else f"an unnamed {kernel.summary}"
+    return quote_layers(kernel.layers) if kernel.layers else kernel.name
 
 
 def _figures(kernel: Kernel) -> str:
