@@ -3,15 +3,14 @@
 import ctypes
 from collections import OrderedDict
 from collections.abc import Mapping
-from operator import itemgetter
+from operator import gt, itemgetter
 from typing import Any, NamedTuple
 
 from convolt.base.errors import Error
-from convolt.plan.expr import evaluate
 from convolt.plan.plan import Launch, Plan
 from convolt.runtime.device import Device, Resource
 from convolt.runtime.driver import bindings, cuda
-from convolt.runtime.packing import PackedArguments, run_values_in
+from convolt.runtime.packing import PackedArguments, Values, run_values_in, size_reader
 from convolt.runtime.resident import Resident
 
 GRAPHS_KEPT = 8  # for each plan
@@ -38,6 +37,7 @@ class _Step:
     def __init__(self, launch: Launch, function: Any, fixed_values: Mapping[str, int], settings_kept: int) -> None:
         self.launch = launch
         self._arguments = PackedArguments(launch.arguments, fixed_values)
+        self._grid = list(map(size_reader, launch.grid))
         variables = (self._arguments.depends_on | run_values_in(*launch.grid)) - fixed_values.keys()
         self._key_of = itemgetter(*variables or ["sm_count"])
         self._settings: dict[object, _Setting] = {}
@@ -48,7 +48,7 @@ class _Step:
         parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = launch.threads, 1, 1
         parameters.sharedMemBytes = launch.shared_bytes
 
-    def setting(self, values: Mapping[str, int]) -> _Setting:
+    def setting(self, values: Values) -> _Setting:
         key = self._key_of(values)
         if key not in self._settings:
             if len(self._settings) >= self._settings_kept:
@@ -63,9 +63,9 @@ class _Step:
         parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = setting.grid
         return parameters
 
-    def _new_setting(self, values: Mapping[str, int]) -> _Setting:
-        grid = tuple([evaluate(size, values) for size in self.launch.grid])
-        if not all(0 < size <= limit for size, limit in zip(grid, _LARGEST_GRID, strict=True)):
+    def _new_setting(self, values: Values) -> _Setting:
+        grid = tuple([size(values) for size in self._grid])
+        if min(grid) < 1 or any(map(gt, grid, _LARGEST_GRID)):
             raise Error(f"{self._name()} needs a grid of {grid} blocks, which no GPU can launch; use a smaller batch")
         arguments, pointers = self._arguments.for_run(values), self._pointers_type()
         if arguments:
@@ -107,8 +107,7 @@ class LoadedPlan:
     def new_graph(self, run: Run) -> "Graph":
         return Graph(self._device, self._steps, self._values(run), self._dependent_launch)
 
-    def _values(self, run: Run) -> dict[str, int]:
-        """The run values, and the address of every buffer."""
+    def _values(self, run: Run) -> Values:
         return self._fixed | {"batch": run.batch} | {name: run.addresses[at] for name, at in self._ports.items()}
 
     def close(self) -> None:
@@ -118,7 +117,7 @@ class LoadedPlan:
 class Graph(Resource):
     """An instantiated graph. It is built node by node, as capturing a stream would break other threads' work."""
 
-    def __init__(self, device: Device, steps: list[_Step], values: dict[str, int], dependent_launch: bool) -> None:
+    def __init__(self, device: Device, steps: list[_Step], values: Values, dependent_launch: bool) -> None:
         self._steps = steps
         self._settings = [step.setting(values) for step in steps]
         self._source = Resource(device, cuda.cuGraphCreate(0), cuda.cuGraphDestroy)  # its nodes name the patches
@@ -126,7 +125,7 @@ class Graph(Resource):
         self._add_edges(dependent_launch)
         super().__init__(device, cuda.cuGraphInstantiate(self._source.handle, 0), cuda.cuGraphExecDestroy)
 
-    def patch(self, values: dict[str, int]) -> None:
+    def patch(self, values: Values) -> None:
         """Launches that are already enqueued keep the old values."""
         for index, step in enumerate(self._steps):
             old, new = self._settings[index], step.setting(values)

@@ -1,8 +1,12 @@
 """A launch's arguments as the bytes that its kernel reads."""
 
 import struct
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from operator import itemgetter
+from typing import Any, TypeVar
 
 from convolt.base.arrays import round_up
 from convolt.base.errors import Error
@@ -11,7 +15,10 @@ from convolt.plan.expr import OPERATORS, Expr, Size, evaluate
 from convolt.runtime.tensor_maps import TENSOR_MAP_ALIGNMENT, TENSOR_MAP_BYTES, TensorMapEncoder
 
 Leaf = Address | Int32 | Int64 | Float32 | TensorMap
-_Packer = Callable[[bytearray, Mapping[str, int]], None]
+# A run's values, and the address of every buffer. Launches have much in common, so what one works out is added.
+Values = dict[str, Any]
+_Packer = Callable[[bytearray, Values], None]
+_Result = TypeVar("_Result")
 
 _FORMATS = {Address: "<Q", Int32: "<i", Int64: "<q", Float32: "<f", TensorMap: f"{TENSOR_MAP_BYTES}s"}
 
@@ -24,15 +31,15 @@ class PackedArguments:
         self._constant = bytearray(size)
         self._varying: list[_Packer] = []
         self.depends_on: set[str] = set()  # names of run values and of buffers
+        known = dict(fixed_values)
         for offset, leaf in _leaves(arguments, 0):
             if names := {name for name in _names_in(leaf) if name not in fixed_values}:
                 self.depends_on |= names
-                self._varying.append(_packer(offset, leaf))
+                self._varying.append(_packer(offset, leaf, fixed_values))
             else:
-                _packer(offset, leaf)(self._constant, fixed_values)
+                _packer(offset, leaf, fixed_values)(self._constant, known)
 
-    def for_run(self, values: Mapping[str, int]) -> bytearray:
-        """`values` has the run values and the address of every buffer."""
+    def for_run(self, values: Values) -> bytearray:
         packed = self._constant.copy()
         for pack in self._varying:
             pack(packed, values)
@@ -44,10 +51,18 @@ def run_values_in(*sizes: Size) -> set[str]:
     return {token for token in tokens if isinstance(token, str) and token not in OPERATORS}
 
 
-def _packer(offset: int, leaf: Leaf) -> _Packer:
-    value_in, pack_into = _reader(leaf), struct.Struct(_FORMATS[type(leaf)]).pack_into
+def size_reader(size: Size) -> Callable[[Values], int]:
+    if isinstance(size, int):
+        return lambda _: size
+    if len(size.tokens) == 1 and isinstance(size.tokens[0], str):
+        return itemgetter(size.tokens[0])
+    return _once_a_run(size, partial(evaluate, size))
 
-    def pack(packed: bytearray, values: Mapping[str, int]) -> None:
+
+def _packer(offset: int, leaf: Leaf, fixed_values: Mapping[str, int]) -> _Packer:
+    value_in, pack_into = _reader(leaf, fixed_values), struct.Struct(_FORMATS[type(leaf)]).pack_into
+
+    def pack(packed: bytearray, values: Values) -> None:
         value = value_in(values)
         try:
             pack_into(packed, offset, value)
@@ -57,15 +72,31 @@ def _packer(offset: int, leaf: Leaf) -> _Packer:
     return pack
 
 
-def _reader(leaf: Leaf) -> Callable[[Mapping[str, int]], float | bytes]:
+def _reader(leaf: Leaf, fixed_values: Mapping[str, int]) -> Callable[[Values], float | bytes]:
     if isinstance(leaf, Address):
         return lambda values: values[leaf.buffer] + leaf.offset
-    if isinstance(leaf, TensorMap):
-        encode, start = TensorMapEncoder(leaf).encode, leaf.address
-        return lambda values: encode(values[start.buffer] + start.offset, [evaluate(x, values) for x in leaf.sizes])
     if isinstance(leaf, Float32):
         return lambda _: leaf.value
-    return partial(evaluate, leaf.value)
+    if not isinstance(leaf, TensorMap):
+        return size_reader(leaf.value)
+    encode, start, sizes = TensorMapEncoder(leaf).encode, leaf.address, list(map(size_reader, leaf.sizes))
+    place = fixed_values.get(start.buffer, start.buffer)  # buffers take turns at the same places in the arena
+    return _once_a_run(
+        (place, replace(leaf, address=Address("", start.offset))),
+        lambda values: encode(values[start.buffer] + start.offset, [size(values) for size in sizes]),
+    )
+
+
+def _once_a_run(meaning: object, compute: Callable[[Values], _Result]) -> Callable[[Values], _Result]:
+    key = sys.intern(repr(meaning))
+
+    def read(values: Values) -> _Result:
+        result: _Result | None = values.get(key)
+        if result is None:
+            result = values[key] = compute(values)
+        return result
+
+    return read
 
 
 def _names_in(leaf: Leaf) -> set[str]:
