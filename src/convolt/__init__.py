@@ -10,14 +10,19 @@ if TYPE_CHECKING:
     from convolt.engine.engine import Engine
     from convolt.engine.opening import compile, load
     from convolt.engine.options import Input
+    from convolt.engine.stages.preprocess import Preprocess
+    from convolt.vision.detector import Detections, Detector
 
-__all__ = ["Batcher", "Engine", "Error", "Input", "compile", "load"]
+__all__ = ["Batcher", "Detections", "Detector", "Engine", "Error", "Input", "Preprocess", "compile", "load"]
 
 # Each is imported when first used, so that `import convolt` costs nothing.
 _HOMES = {
     "Batcher": "engine.batcher",
+    "Detections": "vision.detector",
+    "Detector": "vision.detector",
     "Engine": "engine.engine",
     "Input": "engine.options",
+    "Preprocess": "engine.stages.preprocess",
     "compile": "engine.opening",
     "load": "engine.opening",
 }

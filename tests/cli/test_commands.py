@@ -39,7 +39,8 @@ def files(tmp_path, monkeypatch):
 
 
 def test_every_option_of_compile_is_a_flag():
-    options = set(inspect.signature(convolt.compile).parameters) - {"model", "inputs"}
+    options = set(inspect.signature(convolt.compile).parameters) - {"model", "inputs", "preprocess"}
+    options |= set(inspect.signature(convolt.Preprocess).parameters)
     assert options < set(inspect.signature(Model).parameters)
 
 

@@ -115,7 +115,17 @@ def test_options_from_a_later_version_are_refused(path):
         convolt.load(path, "cpu")
 
 
-def test_importing_convolt_is_light_and_offers_six_names():
+def test_importing_convolt_is_light_and_offers_few_names():
     script = "import sys, convolt, convolt.cli.commands; print(*dir(convolt), *{'numpy', 'onnx'} & set(sys.modules))"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert printed.split() == ["Batcher", "Engine", "Error", "Input", "compile", "load"]
+    assert printed.split() == [
+        "Batcher",
+        "Detections",
+        "Detector",
+        "Engine",
+        "Error",
+        "Input",
+        "Preprocess",
+        "compile",
+        "load",
+    ]

@@ -5,7 +5,7 @@ from PIL import ExifTags, Image
 
 import convolt
 from convolt.engine.signature import Tensor
-from convolt.vision.images import Pixels, load_image
+from convolt.vision.images import Pixels, as_frame, load_image, read_frame
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 
@@ -51,3 +51,23 @@ def test_a_photo_is_turned_upright(load):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6  # the camera was turned a quarter clockwise
     assert_array_equal(load((1, None, None, 3), exif=exif)[0], np.rot90(RGB, -1))
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "colour"),
+    [
+        (Image.new("L", (4, 2), 90), "grey.png", (90, 90, 90)),
+        (Image.new("1", (4, 2), 1), "bits.png", (255, 255, 255)),
+        (Image.new("RGB", (4, 2), (10, 200, 30)).quantize(), "palette.GIF", (10, 200, 30)),
+        (Image.new("RGBA", (4, 2), (0, 0, 200, 128)), "alpha.png", (127, 127, 227)),
+        (Image.new("LA", (4, 2), (0, 0)), "clear.png", (255, 255, 255)),
+        (Image.new("CMYK", (4, 2), (255, 0, 0, 0)), "печать.JPG", (0, 255, 255)),
+        (Image.new("I;16", (4, 2), 0x8000), "deep.tif", (128, 128, 128)),
+        (Image.new("I", (4, 2), 0x8000), "deep.pgm", (128, 128, 128)),
+    ],
+)
+def test_any_kind_of_image_becomes_an_rgb_frame(tmp_path, image, name, colour):
+    image.save(tmp_path / name)
+    for frame in read_frame(tmp_path / name), as_frame(image):
+        assert (frame.shape, frame.dtype) == ((2, 4, 3), np.uint8)
+        assert_allclose(frame[1, 2], colour, atol=1)

@@ -1,6 +1,7 @@
 """One function for each command."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -8,19 +9,7 @@ import typer
 
 from convolt.base.errors import Error
 from convolt.cli import diagnosis, printing
-from convolt.cli.flags import (
-    AsJson,
-    Bgr,
-    Device,
-    Mean,
-    Model,
-    ModelPath,
-    RandomWeights,
-    Std,
-    Weights,
-    numbers,
-    takes_model,
-)
+from convolt.cli.flags import AsJson, Device, Model, ModelPath, Names, RandomWeights, Weights, takes_model
 
 app = typer.Typer(
     help="Compile a trained convolutional network for an NVIDIA GPU, and run it.",
@@ -35,7 +24,10 @@ app = typer.Typer(
 def build(model: Model, output: Annotated[Path, typer.Option("--output", "-o", help="The engine to write.")]) -> None:
     """Compile a model, and save the engine."""
     from convolt.engine.reports import describe_engine
+    from convolt.plan.engine_file import is_engine_file
+    from convolt.vision.destinations import refuse_overwriting
 
+    refuse_overwriting([output], [] if is_engine_file(model.path) else model.files())  # an engine may be renewed
     start = time.perf_counter()
     with model.open() as engine:
         engine.save(output)
@@ -47,27 +39,58 @@ def build(model: Model, output: Annotated[Path, typer.Option("--output", "-o", h
 def run(
     model: Model,
     inputs: Annotated[list[str], typer.Argument(metavar="[NAME=]INPUT...", help=".npy, .npz or image files.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs in this .npz.")] = None,
-    mean: Mean = None,
-    std: Std = None,
-    bgr: Bgr = False,
-    names: Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="An .npz file, or a picture.")] = None,
+    names: Names = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to print.")] = 5,
     as_json: AsJson = False,
 ) -> None:
     """Run on arrays or images, and print the top classes or a summary of each output."""
-    from convolt.vision.images import Pixels
-    from convolt.vision.inputs import read_inputs
-    from convolt.vision.outputs import read_names, save_outputs, summarise
+    from convolt.vision.destinations import refuse_overwriting
+    from convolt.vision.inputs import assign_files, read_inputs
+    from convolt.vision.names import read_names
+    from convolt.vision.outputs import save_outputs, summarise
 
-    pixels = Pixels(numbers("--mean", mean), numbers("--std", std), bgr)
+    model, pixels = model.split_scaling()
     class_names = read_names(names) if names else []
     with model.open() as engine:
+        files = assign_files(inputs, engine)
+        refuse_overwriting(filter(None, [output]), filter(None, [*model.files(), names, *(path for _, path in files)]))
         with printing.progress("Running"):
-            results = engine(read_inputs(inputs, engine.inputs, pixels))
+            results = engine(read_inputs(files, engine, pixels))
         if output:
-            save_outputs(engine, results, output)
+            save_outputs(engine, results, output, pixels)
         printing.report(summarise(engine, results, top, class_names), as_json, printing.outputs)
+
+
+@app.command()
+@takes_model
+def detect(
+    model: Model,
+    source: Annotated[Path, typer.Argument(metavar="IMAGE|FOLDER|VIDEO")],
+    output: Annotated[
+        list[Path] | None, typer.Option("--output", "-o", help="A .jsonl file, or a drawn image, video or folder.")
+    ] = None,
+    names: Names = None,
+    threshold: Annotated[float, typer.Option(min=0, max=1, help="A box must score above this.")] = 0.25,
+    iou: Annotated[float, typer.Option(min=0, max=1, help="A box that overlaps a better one more is dropped.")] = 0.45,
+    classes: Annotated[str | None, typer.Option(metavar="A,B", help="Find only these names or numbers.")] = None,
+    agnostic: Annotated[bool, typer.Option("--agnostic", help="Let different classes suppress one another.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each image or frame.")] = False,
+) -> None:
+    """Find objects in an image, in a folder of images, or in a video."""
+    from convolt.vision.detect_files import Work
+    from convolt.vision.detector import Detector
+    from convolt.vision.names import read_names
+
+    work = Work.plan(source, output or [], [*model.files(), *filter(None, [names])])
+    class_names = read_names(names) if names else None
+    chosen = None if classes is None else [int(x) if x.isdecimal() else x for x in map(str.strip, classes.split(","))]
+    with model.open(usual_head="auto") as engine:
+        detector = Detector(engine, class_names, threshold, iou=iou, classes=chosen, agnostic=agnostic)
+        with printing.Counter("Detecting") as counter, closing(work.run(detector, counter.expect)) as records:
+            failures = printing.detections(counter.count(records), as_json)
+    if failures:
+        raise Error(f"{failures} of {len(work.files)} images could not be read")
 
 
 @app.command()
@@ -94,7 +117,9 @@ def export(
 ) -> None:
     """Write a model, or an engine's source, as standard ONNX."""
     from convolt.engine.opening import export_file
+    from convolt.vision.destinations import refuse_overwriting
 
+    refuse_overwriting([output], Model(model, weights=weights).files())
     with printing.progress(f"Reading {model.name}"):
         export_file(model, output, weights, random_weights)
     print(f"Wrote {output}")

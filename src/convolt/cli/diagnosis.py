@@ -11,12 +11,13 @@ import typer
 
 from convolt.base.errors import Error
 from convolt.cli import printing
-from convolt.cli.flags import Against, AsJson, Bgr, Mean, Model, Std, numbers, takes_model
+from convolt.cli.flags import Against, AsJson, Model, takes_model
 
 if TYPE_CHECKING:
     from convolt.analysis.profile import Profile
     from convolt.analysis.verification import Verification
     from convolt.engine.engine import Engine
+    from convolt.vision.images import Pixels
 
 Inputs = Annotated[
     list[str] | None,
@@ -58,14 +59,12 @@ def profile(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page with plots.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a trace for Perfetto.")] = None,
     against: Against = None,
-    mean: Mean = None,
-    std: Std = None,
-    bgr: Bgr = False,
     as_json: AsJson = False,
 ) -> None:
     """Time each kernel against the GPU's limits, and say what holds the run back."""
+    model, pixels = model.split_scaling()
     with model.open() as engine, printing.progress("Profiling"):
-        report = engine.profile(*_read(engine, inputs, mean, std, bgr), against=against)
+        report = engine.profile(*_read(engine, inputs, pixels), against=against)
     _print(report, as_json)
     if html:
         _write(html, report.to_html())
@@ -78,14 +77,12 @@ def verify(
     model: Model,
     inputs: Inputs = None,
     tolerance: Annotated[float | None, typer.Option(help="A relative error. Default: 1e-2; for fp32, 1e-4.")] = None,
-    mean: Mean = None,
-    std: Std = None,
-    bgr: Bgr = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare with the float32 reference, and find the layer behind a mismatch."""
+    model, pixels = model.split_scaling()
     with model.open() as engine, printing.progress("Verifying"):
-        report = engine.verify(*_read(engine, inputs, mean, std, bgr), tolerance=tolerance)
+        report = engine.verify(*_read(engine, inputs, pixels), tolerance=tolerance)
     _print(report, as_json)
     if not report:
         raise Error("the outputs do not match the float32 reference")
@@ -97,12 +94,10 @@ def _batches(text: str) -> list[int]:
     return list(map(int, text.split(",")))
 
 
-def _read(engine: "Engine", files: Sequence[str] | None, mean: str | None, std: str | None, bgr: bool) -> list[Any]:
-    from convolt.vision.images import Pixels
-    from convolt.vision.inputs import read_inputs
+def _read(engine: "Engine", files: Sequence[str] | None, pixels: "Pixels") -> list[Any]:
+    from convolt.vision.inputs import assign_files, read_inputs
 
-    pixels = Pixels(numbers("--mean", mean), numbers("--std", std), bgr)
-    return [read_inputs(files, engine.inputs, pixels)] if files else []
+    return [read_inputs(assign_files(files, engine), engine, pixels)] if files else []
 
 
 def _print(report: "Profile | Verification", as_json: bool) -> None:

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,21 +18,24 @@ from convolt.cli.printing import progress
 
 if TYPE_CHECKING:
     from convolt.engine.engine import Engine
+    from convolt.engine.stages.preprocess import Preprocess
+    from convolt.vision.images import Pixels
 
 
-def _flag(metavar: str | None, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False, rich_help_panel="Build options")
+def _flag(metavar: str | None, text: str, *names: str, panel: str = "Build options") -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False, rich_help_panel=panel)
+
+
+_stage_flag = functools.partial(_flag, panel="Before and after the network")
 
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .onnx, .prototxt or .cfg model, or an engine.")]
 Weights = Annotated[Path | None, _flag("FILE", "A .caffemodel or .weights file. Default: the one of the same stem.")]
 RandomWeights = Annotated[bool, _flag(None, "Seed the weights of a .prototxt or .cfg, for timing.", "--random-weights")]
 Device = Annotated[str, _flag("DEVICE", "auto (the default), cpu, cuda or cuda:N.")]
+Names = Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Against = Annotated[str | None, typer.Option(metavar="onnxruntime", help="Also time that, host to host.")]
-Mean = Annotated[str | None, typer.Option(metavar="R,G,B", help="Taken from pixel / 255.")]
-Std = Annotated[str | None, typer.Option(metavar="R,G,B", help="Then divides it.")]
-Bgr = Annotated[bool, typer.Option("--bgr", help="Give images blue first; --mean and --std follow.")]
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,56 @@ class Model:
     device: Device = "auto"
     target: Annotated[str | None, _flag("SM", "Build for this GPU, such as sm_90. It need not be here.")] = None
     tier: Annotated[str | None, _flag("NAME", "The kernels' tier. Default: the GPU's best.")] = None
+    head: Annotated[str | None, _stage_flag("NAME", "auto, yolox, yolov5, yolov8, yolo11, end2end or class_map.")] = (
+        None
+    )
+    max_candidates: Annotated[int | None, _stage_flag("N", "The most boxes that go into suppression.")] = None
+    fit: Annotated[str | None, _stage_flag("NAME", "stretch, letterbox, top_left or crop.")] = None
+    filter: Annotated[str | None, _stage_flag("NAME", "Resize as pillow, opencv or darknet does.")] = None
+    crop: Annotated[float | None, _stage_flag("SHARE", "Of the shorter side, for --fit crop.")] = None
+    fill: Annotated[float | None, _stage_flag("LEVEL", "Of a letterbox's border, from 0 to 255.")] = None
+    scale: Annotated[float | None, _stage_flag("X", "Multiplies each pixel. Default: 1 / 255.")] = None
+    mean: Annotated[str | None, _stage_flag("R,G,B", "Is then taken from it.")] = None
+    std: Annotated[str | None, _stage_flag("R,G,B", "Then divides it.")] = None
+    bgr: Annotated[bool | None, _stage_flag(None, "The network's order; --mean and --std follow.", "--bgr/--rgb")] = (
+        None
+    )
 
-    def open(self) -> "Engine":
+    def open(self, usual_head: str | None = None) -> "Engine":
+        """An engine keeps its own head rather than take the usual one."""
         from convolt.engine.opening import open_file
+        from convolt.plan.engine_file import is_engine_file
 
         names = "max_batch", "precision", "keep_fp32", "output_dtype", "output_layout", "target", "tier"
         options = {name: getattr(self, name) for name in names if getattr(self, name) not in (None, [])}
+        head = self.head or (None if is_engine_file(self.path) else usual_head)
+        stages = {"head": head, "max_candidates": self.max_candidates, "preprocess": self._preprocess()}
+        options |= {name: value for name, value in stages.items() if value is not None}
         with progress(f"Building {self.path.name}"):
             return open_file(self.path, self._inputs(), options, self.device, self.weights, self.random_weights)
+
+    def files(self) -> list[Path]:
+        """All that opening it may read."""
+        beside = (self.path.with_suffix(suffix) for suffix in (".weights", ".caffemodel") if self.path.name)
+        return [self.path, *([self.weights] if self.weights else beside)]
+
+    def split_scaling(self) -> tuple["Model", "Pixels"]:
+        """Alone, --mean, --std and --bgr are applied on the host, which needs no new build and suits any input."""
+        from convolt.vision.images import Pixels
+
+        if any(flag is not None for flag in (self.fit, self.filter, self.crop, self.fill, self.scale)):
+            return self, Pixels()
+        pixels = Pixels(numbers("--mean", self.mean), numbers("--std", self.std), bool(self.bgr))
+        return replace(self, mean=None, std=None, bgr=None), pixels
+
+    def _preprocess(self) -> "Preprocess | None":
+        from convolt.engine.stages.preprocess import Preprocess
+
+        given = {name: getattr(self, name) for name in ("fit", "filter", "crop", "fill", "scale", "bgr")}
+        preprocess = Preprocess(
+            mean=numbers("--mean", self.mean) or None, std=numbers("--std", self.std) or None, **given
+        )
+        return None if preprocess == Preprocess() else preprocess
 
     def _inputs(self) -> dict[str | None, dict[str, Any]]:
         inputs: dict[str | None, dict[str, Any]] = defaultdict(dict)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,40 @@ def progress(what: str) -> AbstractContextManager[object]:
     spinner = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     spinner.add_task(what, total=None)
     return spinner
+
+
+class Counter:
+    """A progress bar. What is printed on the same terminal goes above it."""
+
+    def __init__(self, what: str) -> None:
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        self._bar = Progress(
+            *Progress.get_default_columns(),
+            MofNCompleteColumn(),
+            console=Console(stderr=True, soft_wrap=True),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not sys.stderr.isatty(),
+        )
+        self._task = self._bar.add_task(what, total=None)
+
+    def expect(self, total: int | None) -> None:
+        self._bar.update(self._task, total=total)
+
+    def count(self, records: Iterable[Report]) -> Iterator[Report]:
+        for record in records:
+            yield record
+            self._bar.advance(self._task)
+
+    def __enter__(self) -> "Counter":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:  # some versions would print an empty line
+            self._bar.stop()
 
 
 def report(content: Report, as_json: bool, as_text: Callable[[Report], None]) -> None:
@@ -80,6 +114,29 @@ def outputs(run: Report) -> None:
             _table((f"class {guess['index']}", f"{guess['score']:.6g}", guess["name"] or "") for guess in guesses)
         if len(samples) > _SAMPLES_SHOWN:
             print(f" and {len(samples) - _SAMPLES_SHOWN} more samples: see --json or --output")
+
+
+def detections(records: Iterable[Report], as_json: bool) -> int:
+    """Each box of an image, or one line for a video's frame. Returns how many records were failures."""
+    failures = 0
+    for record in records:
+        if "error" in record:
+            failures += 1
+            print(f"convolt: {record['error']}", file=sys.stderr)
+        if as_json:
+            print(json.dumps(record), flush=True)
+        elif "frame" in record:
+            print(f"frame {record['frame']} at {record['time']:.3f} s: {_tally(record)}")
+        elif "error" not in record:
+            print(f"{record['source'].encode(errors='replace').decode()}: {_tally(record)}")
+            _table((x["label"], f"{x['score']:.3f}", *(f"{at:.0f}" for at in x["box"])) for x in record["detections"])
+    return failures
+
+
+def _tally(record: Report) -> str:
+    labels = [found["label"] for found in record["detections"]]
+    tally = ", ".join(f"{label} x {labels.count(label)}" for label in dict.fromkeys(labels)) or "nothing found"
+    return tally + (" (from only the best candidates)" if record["truncated"] else "")
 
 
 def timing(timed: Report) -> None:

@@ -53,7 +53,7 @@ class Batcher:
         arrays, match = engine._checked_on_host(given)
         pairs = [(tensor, x.astype(tensor.dtype)) for tensor, x in zip(engine.inputs, arrays, strict=True)]
         can_merge = match.batch > 0 and any(tensor.batched for tensor in engine.inputs)
-        kind = (match.shapes, *[x.tobytes() for tensor, x in pairs if not tensor.batched]) if can_merge else None
+        kind = tuple([x.shape[1:] if at.batched else (x.shape, x.tobytes()) for at, x in pairs]) if can_merge else None
         request = _Request([x for _, x in pairs], match.batch, time.monotonic(), Future())
         self._queue.add(kind, request)
         return Job(OnThread(request.future), any(map(interop.is_torch, given)))

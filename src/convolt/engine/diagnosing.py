@@ -18,6 +18,7 @@ from convolt.engine.network import Network
 from convolt.engine.on_gpu import OnGpu
 from convolt.engine.seeded import seeded_inputs
 from convolt.engine.signature import Shapes
+from convolt.engine.stages.engine import FrameEngine
 from convolt.graph.graph import Graph
 from convolt.plan.plan import Program
 
@@ -42,12 +43,14 @@ def profile_engine(engine: Engine, inputs: Sequence[Any], against: Any) -> Profi
     player, graph = backend.runner(shapes), _graph(network, shapes)
     rival = None if against is None else rival_of(engine, arrays, against)
     subject = Subject(graph, network.options.precision, network.program(shapes), player, backend._commons.timeline)
-    return take_profile(subject, arrays, partial(engine, *arrays), rival)
+    table = engine._uploaded(arrays[0]) if isinstance(engine, FrameEngine) else None
+    return take_profile(subject, [table.rows, *arrays[1:]] if table else arrays, partial(engine, *arrays), rival)
 
 
 def rival_of(engine: Engine, arrays: Sequence[Array], against: Any) -> tuple[str, Callable[[], object]]:
     from convolt.analysis.rivals import rival_call
 
+    _require_bare_network(engine, "`against`")
     batched = [x.batched for x in engine.inputs], [x.batched for x in engine.outputs]
     return rival_call(against, engine._network.source.model, arrays, *batched)
 
@@ -63,6 +66,7 @@ def estimate_plans(network: Network, program: Program) -> list[list[float]]:
 def verify_engine(engine: Engine, inputs: Sequence[Any], tolerance: float | None) -> Verification:
     from convolt.analysis.verifying import Candidate, verify
 
+    _require_bare_network(engine, "verify")
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
         raise Error(f"tolerance is {tolerance!r}; give a relative error, such as 0.01")
     network, backend = engine._network, engine._backend
@@ -74,12 +78,18 @@ def verify_engine(engine: Engine, inputs: Sequence[Any], tolerance: float | None
         model=network.source.model,
         graph=graph if batch == graph.batch else graph.with_batch(batch),
         inputs={at.name: x.astype(at.dtype, copy=False) for at, x in zip(engine.inputs, arrays, strict=True)},
+        is_seeded=not inputs,
         output_dtypes=[tensor.dtype for tensor in engine.outputs],
         precision=network.options.precision,
         target=network.target or Target.named(_SIMULATED_TARGET),
         run=partial(_run_keeping, engine, backend, arrays) if isinstance(backend, OnGpu) else None,
     )
     return verify(candidate, tolerance)
+
+
+def _require_bare_network(engine: Engine, what: str) -> None:
+    if engine._network.options.has_stages:
+        raise Error(f"{what} compares the network alone; compile the model without `preprocess` and `head` for it")
 
 
 def _run_keeping(engine: Engine, backend: OnGpu, arrays: Sequence[Array], layers: Sequence[str]) -> Sequence[Array]:
@@ -93,10 +103,11 @@ def _run_keeping(engine: Engine, backend: OnGpu, arrays: Sequence[Array], layers
 
 def _checked(engine: Engine, inputs: Sequence[Any]) -> tuple[list[Array], Shapes, int]:
     """The inputs on the host, the shapes that the engine builds for them, and their batch."""
-    given = engine._signature.in_order(inputs) if inputs else seeded_inputs(engine._signature, None)
+    given = engine._signature.in_order(inputs) if inputs else seeded_inputs(engine, None)
     if interop.are_on_gpu(given, engine.inputs):
         backend = engine._gpu_backend()
-        borrowed, _ = engine._on_gpu(given, backend, interop.callers_stream(given, backend.gpu))
+        stream = interop.callers_stream(given, backend.gpu)
+        borrowed = [interop.borrow(x, at, backend.gpu, stream) for x, at in zip(given, engine.inputs, strict=True)]
         backend.gpu.synchronize()
         given = [array.numpy() for array in borrowed]
     arrays, match = engine._checked_on_host(given)

@@ -281,7 +281,7 @@ class Engine:
         if match is None:
             dtypes = [x.dtype if isinstance(x, GpuArray) else x.dtype.name for x in arrays]
             shapes, batch = self._signature.match(tuple(x.shape for x in arrays), dtypes)
-            narrowed = tuple(i for i, tensor in enumerate(self.inputs) if host.narrows(dtypes[i], tensor))
+            narrowed = tuple(i for i, tensor in enumerate(self._signature.inputs) if host.narrows(dtypes[i], tensor))
             if batch > _PASSES_UNREMARKED * self._signature.max_batch:
                 say_once(
                     f"a batch is more than {_PASSES_UNREMARKED} times the engine's max_batch of "

@@ -9,6 +9,7 @@ from convolt.base.arrays import FLOAT_DTYPES, format_shape
 from convolt.base.errors import Error
 from convolt.engine.options import Input, OpenShape, Options
 from convolt.engine.signature import Shapes, Signature, Tensor
+from convolt.engine.stages.assembly import staged_signature, stages_for, with_frame_size
 from convolt.graph.from_onnx import Declared, declared_inputs, declared_outputs, import_model, why_batch_is_fixed
 from convolt.graph.graph import Graph
 
@@ -25,17 +26,22 @@ def graph_at(model: onnx.ModelProto, inputs: Sequence[Tensor], shapes: Shapes) -
 
 
 def describe(model: onnx.ModelProto, options: Options) -> tuple[Signature, Graph | None]:
-    """The signature, and the graph for its usual shapes if it has any. This is where a model is found unfit."""
+    """The signature, and the bare graph for its usual shapes if it has any. This is where a model is found unfit."""
     declared = declared_inputs(model)
     inputs, batch = _inputs(declared, options)
+    if options.takes_frames:
+        inputs = with_frame_size(inputs, options, model)
     shapes, graph, why_fixed = next(_trials(model, declared, inputs))
     usual = None if _has_open_sizes(inputs) else shapes
     if why_fixed:
         inputs, batch = _with_fixed_batch(inputs, declared), 1
     graphs = [graph]
-    if _has_open_sizes(inputs):
+    if _has_open_sizes(inputs) and not options.takes_frames:
         graphs.append(next(_trials(model, declared, inputs, other_than=shapes))[1])
     signature = Signature(inputs, _outputs(model, graphs, options), batch, usual, why_fixed)
+    if options.has_stages:
+        staged = [stages_for(each, options, model).around(each) for each in graphs]
+        signature = staged_signature(signature, staged, options)
     return signature, None if usual is None else graph
 
 

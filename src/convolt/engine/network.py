@@ -45,11 +45,20 @@ class Network:
         self._programs = Recent(SIZES_KEPT, [(_input_shapes(program), program)] if program else [])
 
     def graph(self, shapes: Shapes) -> "Graph":
-        from convolt.engine.importing import graph_at
+        from convolt.engine.stages.assembly import stages_for
+
+        bare = self.bare_graph(shapes)
+        return stages_for(bare, self.options, self.source.model).around(bare)
+
+    def bare_graph(self, shapes: Shapes) -> "Graph":
+        """The network without the stages before and after it."""
+        from convolt.engine.importing import describe, graph_at
 
         graph = None
         if shapes == self.signature.usual_shapes:
             graph, self._usual_graph = self._usual_graph, None  # it holds a copy of every weight
+        if graph is None and self.options.takes_frames:  # the shapes are the stages', and the network has one size
+            graph = describe(self.source.model, self.options)[1]
         graph = graph or graph_at(self.source.model, self.signature.inputs, shapes)
         self.frozen_weights |= graph.frozen_weights
         return replace(graph, keep_fp32=frozenset(self.options.keep_fp32))

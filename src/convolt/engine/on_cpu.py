@@ -22,6 +22,7 @@ from convolt.runtime.staging import DEPTH
 
 if TYPE_CHECKING:
     from convolt.cpu.session import Session
+    from convolt.engine.stages.on_cpu import StagesOnCpu
 
 _SIZES_KEPT = 64  # a runner is only shapes
 
@@ -60,13 +61,19 @@ class OnCpu:
 
     def _new_runner(self, shapes: Shapes) -> "_Runner":
         """Importing the graph refuses the sizes that the GPU path would, and tells the outputs' shapes."""
-        with self._network.lock:
-            graph, signature = self._network.graph(shapes), self._network.signature
+        from convolt.engine.stages.assembly import stages_for
+        from convolt.engine.stages.on_cpu import StagesOnCpu
+
+        network, signature = self._network, self._network.signature
+        with network.lock:
+            bare = network.bare_graph(shapes)
+            stages = stages_for(bare, network.options, network.source.model)
+        graph = stages.around(bare)
         inputs, outputs = (
             [Port(x.name, nodes[x.name].shape, x.dtype, x.layout, x.batched) for x in tensors]
             for tensors, nodes in ((signature.inputs, graph.inputs), (signature.outputs, graph.outputs))
         )
-        return _Runner(self._worker, inputs, outputs, signature.max_batch)
+        return _Runner(self._worker, StagesOnCpu(stages, bare), inputs, outputs, signature.max_batch)
 
 
 class _Worker:
@@ -110,9 +117,11 @@ class _Worker:
 
 
 class _Runner:
-    def __init__(self, worker: _Worker, inputs: Sequence[Port], outputs: Sequence[Port], max_batch: int) -> None:
+    def __init__(
+        self, worker: _Worker, stages: "StagesOnCpu", inputs: Sequence[Port], outputs: Sequence[Port], max_batch: int
+    ) -> None:
         self._worker, self.inputs, self.outputs, self.max_batch = worker, inputs, outputs, max_batch
-        self._batched = [port.batched for port in inputs], [port.batched for port in outputs]
+        self._stages = stages
 
     def run_host(self, inputs: Sequence[Array]) -> list[Array]:
         return self._run(self._worker.session(), inputs)
@@ -122,7 +131,7 @@ class _Runner:
 
     def _run(self, session: "Session", inputs: Sequence[Array]) -> list[Array]:
         batch = next((len(x) for x, port in zip(inputs, self.inputs, strict=True) if port.batched), None)
-        results = session.run(inputs) if batch is None else session.run_samples(inputs, *self._batched)
+        results = self._stages.run(session, inputs)
         return [self._stored(result, port, batch or 1) for result, port in zip(results, self.outputs, strict=True)]
 
     def _stored(self, result: Array, port: Port, batch: int) -> Array:

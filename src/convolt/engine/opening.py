@@ -18,6 +18,8 @@ from convolt.engine.options import Input, Options, as_input, inputs_by_name
 from convolt.engine.reading import is_module, read_source
 from convolt.engine.saving import load_network, load_source
 from convolt.engine.source import Source
+from convolt.engine.stages.engine import FrameEngine
+from convolt.engine.stages.preprocess import Preprocess, overlay
 from convolt.plan.engine_file import is_engine_file
 from convolt.readers import Examples
 from convolt.runtime import Device
@@ -39,6 +41,9 @@ def compile(
     device: str = "auto",
     target: str | None = None,
     tier: str | None = None,
+    preprocess: Preprocess | None = None,
+    head: str | None = None,
+    max_candidates: int | None = None,
 ) -> Engine:
     """Compile a network.
 
@@ -55,9 +60,13 @@ def compile(
         device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the CPU only where there is no GPU.
         target: The GPU to build for, such as "sm_90". It need not be present.
         tier: The tier of kernels to use. Default: the target's best.
+        preprocess: Makes the first input uint8 frames of any size, which the engine resizes and scales.
+        head: "auto" or a kind of detector, to go from frames to boxes; "class_map" for a segmentation's best classes.
+        max_candidates: The most boxes of a frame that go into suppression. Default: 4096.
     """
     layout = "contiguous" if output_layout is None else output_layout
     options = Options({}, max_batch, precision, output_dtype, layout, target, tier, keep_fp32)  # type: ignore[arg-type]
+    options = replace(options, preprocess=preprocess, head=head, max_candidates=max_candidates)
     gpu = find_gpu(device)
     if isinstance(model, str | os.PathLike) and is_engine_file(model):
         raise Error(f"{model} is an engine already; open it with convolt.load")
@@ -91,6 +100,8 @@ def open_file(
     gpu = find_gpu(device)
     source, old = _read_file(path, weights, random_weights)
     new = replace(old, **options)
+    if old.preprocess:
+        new = replace(new, preprocess=overlay(old.preprocess, new.preprocess))
     with _naming(path):
         for key, fields in inputs.items():
             (name,) = inputs_by_name(Input() if key is None else {key: Input()}, _input_names(source))
@@ -139,7 +150,8 @@ def _build(source: Source, options: Options, gpu: Device | None, device: str) ->
 
 
 def _start(network: Network, gpu: Device | None, device: str) -> Engine:
-    return Engine(network, OnGpu(network, gpu) if gpu else OnCpu(network, was_asked_for=device != "auto"))
+    kind = FrameEngine if network.options.takes_frames else Engine
+    return kind(network, OnGpu(network, gpu) if gpu else OnCpu(network, was_asked_for=device != "auto"))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 from convolt.base.arrays import DTYPES, FLOAT_DTYPES, Layout, Precision
 from convolt.base.errors import Error
 from convolt.base.target import Target, Tier
+from convolt.engine.stages.preprocess import Preprocess
 
 OpenShape = tuple[int | None, ...]
 _Choice = TypeVar("_Choice", bound=str)
@@ -47,6 +48,9 @@ class Options:
     target: str | None = None
     tier: str | None = None
     keep_fp32: tuple[str, ...] = ()
+    preprocess: Preprocess | None = None
+    head: str | None = None
+    max_candidates: int | None = None
 
     def __post_init__(self) -> None:
         one_of("precision", self.precision, get_args(Precision))
@@ -60,13 +64,35 @@ class Options:
             object.__setattr__(self, "output_dtype", dtype_name("output_dtype", self.output_dtype, FLOAT_DTYPES))
         if self.max_batch is not None:
             object.__setattr__(self, "max_batch", _positive("max_batch", self.max_batch))
+        if not isinstance(self.preprocess, Preprocess | None):
+            raise Error(f"preprocess must be a convolt.Preprocess, not a {type(self.preprocess).__name__}")
+        if not isinstance(self.head, str | None):
+            raise Error(f"head is {self.head!r}; give its name, such as 'auto' or 'yolox'")
+        if self.max_candidates is not None:
+            object.__setattr__(self, "max_candidates", _positive("max_candidates", self.max_candidates))
+            if not self.finds_boxes:
+                raise Error("max_candidates applies only to a detector; give `head`, or --head, too")
+
+    @property
+    def finds_boxes(self) -> bool:
+        return self.head not in (None, "class_map")
+
+    @property
+    def takes_frames(self) -> bool:
+        return self.preprocess is not None or self.finds_boxes
+
+    @property
+    def has_stages(self) -> bool:
+        return self.preprocess is not None or self.head is not None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @staticmethod
     def from_json(saved: Mapping[str, Any]) -> "Options":
-        return Options(**{**saved, "inputs": {name: Input(**fields) for name, fields in saved["inputs"].items()}})
+        inputs = {name: Input(**fields) for name, fields in saved["inputs"].items()}
+        preprocess = Preprocess(**saved["preprocess"]) if saved.get("preprocess") else None
+        return Options(**{**saved, "inputs": inputs, "preprocess": preprocess})
 
 
 def as_input(given: Any) -> Input:

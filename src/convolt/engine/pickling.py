@@ -16,9 +16,9 @@ def reduce_engine(network: Network, device: str) -> tuple[Any, ...]:
 
 
 def _restore(content: bytes, device: str) -> object:
-    import convolt
+    from convolt.engine.opening import load
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pickled.engine")
         path.write_bytes(content)
-        return convolt.load(path, device)
+        return load(path, device)

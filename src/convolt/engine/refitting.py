@@ -89,7 +89,7 @@ def _own_copy(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
 def _examples(network: Network) -> dict[str, tuple[tuple[int | None, ...], str]]:
     """As at the first export."""
     examples = {}
-    for declared, tensor in zip(declared_inputs(network.source.model), network.signature.inputs, strict=True):
+    for declared, tensor in zip(declared_inputs(network.source.model), network.signature.inputs, strict=False):
         asked = network.options.inputs.get(declared.name)
         examples[declared.name] = tensor.shape if not asked or asked.shape is None else asked.shape, declared.dtype
     return examples

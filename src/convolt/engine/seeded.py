@@ -5,12 +5,15 @@ import numpy as np
 from convolt.base.arrays import FLOAT_DTYPES, Array, format_shape
 from convolt.base.errors import Error
 from convolt.engine import host
-from convolt.engine.signature import Signature
+from convolt.engine.engine import Engine
+
+_FRAME = (720, 1280, 3)
+_USUAL_SETTINGS = (0.25, 0.45, 0)  # of a detector
 
 
-def seeded_inputs(signature: Signature, batch: int | None) -> list[Array]:
+def seeded_inputs(engine: Engine, batch: int | None) -> list[Array]:
     """In the form that the engine reads. Floats are from 0 to 1 and uint8 is pixels; the rest may be indices."""
-    random = np.random.default_rng(0)
+    signature, options, random = engine._signature, engine._network.options, np.random.default_rng(0)
     if signature.usual_shapes is None:
         shapes = ", ".join(f"{tensor.name!r} is {format_shape(tensor.shape)}" for tensor in signature.inputs)
         raise Error(f"a size is open ({shapes}); say which to use with --shape, or give an input")
@@ -25,4 +28,8 @@ def seeded_inputs(signature: Signature, batch: int | None) -> list[Array]:
         else:
             array[...] = random.integers(0, 256 if tensor.dtype == "uint8" else 2, shape, np.uint8)
         arrays.append(array)
+    if options.takes_frames:
+        arrays[0] = random.integers(0, 256, (len(arrays[0]), *_FRAME), np.uint8)
+    if options.finds_boxes:
+        arrays[1][:], arrays[2][:] = _USUAL_SETTINGS, 1
     return arrays

@@ -22,7 +22,7 @@ _WARM_UP = 0.2  # of the time measured; the first run builds a graph, and the GP
 
 def time_engine(engine: Engine, batch: int | None, seconds: float, against: str | None = None) -> dict[str, Any]:
     signature, backend = engine._signature, engine._backend
-    arrays = seeded_inputs(signature, batch)
+    arrays = seeded_inputs(engine, batch)
     rival = None if against is None else rival_of(engine, arrays, against)
     batch = len(arrays[0]) if arrays[0].ndim else 1
     gpu_only = None

@@ -1,1 +1,1 @@
-"""Image and array files as a network's inputs, and its outputs as classes."""
+"""Images, videos and array files on their way into a network, and its results as boxes, classes and pictures."""

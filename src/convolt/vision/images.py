@@ -1,6 +1,7 @@
-"""An image file as one sample of a network's input."""
+"""Image files: as frames, as samples of a network's input, and as results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,26 @@ from PIL import Image, ImageOps
 
 from convolt.base.arrays import Array, format_shape
 from convolt.base.errors import Error
+from convolt.engine.files import writing
 from convolt.engine.signature import Tensor
+from convolt.engine.stages.frames import LONGEST_SIDE
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
+_SUFFIXES = (
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jp2",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
 
 
 @dataclass(frozen=True)
@@ -53,15 +71,54 @@ def _has_channels_last(tensor: Tensor) -> bool:
     )
 
 
+def read_frame(path: Path) -> Array:
+    """Upright RGB."""
+    frame = np.asarray(_open(path, "RGB"))
+    if max(frame.shape) > LONGEST_SIDE:
+        raise Error(f"{path} is {frame.shape[1]}x{frame.shape[0]}, but no side may be above {LONGEST_SIDE}")
+    return frame
+
+
+def as_frame(image: Image.Image) -> Array:
+    with _reading("the Pillow image"):
+        return np.asarray(_upright(image, "RGB"))
+
+
+def is_image_name(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    kind = Image.registered_extensions().get(path.suffix.lower())
+    if kind not in Image.SAVE:
+        raise Error(f"Pillow cannot write {path}; name a .png or .jpg file")
+    if picture.mode == "P" and kind == "JPEG":
+        picture = picture.convert("RGB")
+    with writing(path) as file:
+        picture.save(file, kind, **({"quality": 90} if kind in ("JPEG", "WEBP") else {}))
+
+
 def _open(path: Path, mode: str) -> Image.Image:
+    with _reading(path), Image.open(path) as file:
+        return _upright(file, mode)
+
+
+def _upright(image: Image.Image, mode: str) -> Image.Image:
+    """Where `mode` has no alpha, what is transparent is laid over white."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip at 255
+        image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
+    if image.has_transparency_data and mode != "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+@contextmanager
+def _reading(what: object) -> Iterator[None]:
     try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Pillow would clip it at 255
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return image.convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise Error(f"cannot read {path} as an image: {getattr(error, 'strerror', None) or error}") from error
+        yield
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise Error(f"cannot read {what} as an image: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _normalised(pixels: Array, mean: Sequence[float], std: Sequence[float]) -> Array:

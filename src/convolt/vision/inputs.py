@@ -5,22 +5,32 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from convolt.base.arrays import Array, format_shape
 from convolt.base.errors import Error
+from convolt.engine.engine import Engine
 from convolt.engine.options import quoted
-from convolt.engine.signature import Tensor
-from convolt.vision.images import Pixels, load_image
+from convolt.vision.images import Pixels, load_image, read_frame
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 
 
-def read_inputs(files: Sequence[str], tensors: Sequence[Tensor], pixels: Pixels) -> dict[str, Array]:
-    """Files go to the inputs in order, or by name as NAME=FILE. Several for one input make a batch."""
-    by_name = {tensor.name: tensor for tensor in tensors}
-    assigned = [_assign(text, position, list(by_name)) for position, text in enumerate(files)]
+def assign_files(files: Sequence[str], engine: Engine) -> list[tuple[str, Path]]:
+    """Files go to the inputs in order, or by name as NAME=FILE."""
+    return [_assign(text, position, [x.name for x in engine.inputs]) for position, text in enumerate(files)]
+
+
+def read_inputs(assigned: Sequence[tuple[str, Path]], engine: Engine, pixels: Pixels) -> dict[str, Any]:
+    """Several files for one input make a batch."""
+    by_name, options = {tensor.name: tensor for tensor in engine.inputs}, engine._network.options
+    frames = engine.inputs[0].name if options.takes_frames else None
+    if options.finds_boxes:
+        raise Error("the engine is a detector; for images, use `convolt detect`")
+    if frames and pixels != Pixels():
+        raise Error("the engine scales its frames itself; to change how, give --fit as well, or build it again")
     if pixels != Pixels() and all(path.suffix.lower() in _ARRAY_SUFFIXES for _, path in assigned):
         raise Error("--mean, --std and --bgr apply only to images; arrays go in as they are")
     parts: dict[str, list[Array]] = defaultdict(list)
@@ -28,9 +38,17 @@ def read_inputs(files: Sequence[str], tensors: Sequence[Tensor], pixels: Pixels)
         if path.suffix.lower() in _ARRAY_SUFFIXES:
             for key, array in _read_arrays(path, name, list(by_name)).items():
                 parts[key].append(array)
+        elif name == frames:
+            parts[name].append(read_frame(path)[None])
         else:
             parts[name].append(load_image(path, by_name[name], pixels))
-    return {name: _joined(name, arrays) for name, arrays in parts.items()}
+    return {name: _frames(arrays) if name == frames else _joined(name, arrays) for name, arrays in parts.items()}
+
+
+def _frames(batches: Sequence[Array]) -> Array | list[Array]:
+    if len(batches) == 1:
+        return batches[0]
+    return [frame for batch in batches for frame in np.atleast_1d(batch)]
 
 
 def _assign(text: str, position: int, names: Sequence[str]) -> tuple[str, Path]:

@@ -12,20 +12,17 @@ from convolt.base.errors import Error
 from convolt.engine.engine import Engine
 from convolt.engine.files import writing
 from convolt.engine.reports import describe_device
+from convolt.vision.images import Pixels, is_image_name, save_picture
+from convolt.vision.pictures import as_picture
 
 Results = Array | tuple[Array, ...]
 
 
-def read_names(path: Path) -> list[str]:
-    """One class a line."""
-    try:
-        return [line.strip() for line in path.read_text("utf-8-sig").rstrip().splitlines()]
-    except (OSError, UnicodeDecodeError) as error:
-        raise Error(f"cannot read the class names in {path}: {getattr(error, 'strerror', None) or error}") from error
-
-
-def save_outputs(engine: Engine, results: Results, path: Path) -> None:
-    """As `numpy.savez` does, but for any names."""
+def save_outputs(engine: Engine, results: Results, path: Path, pixels: Pixels) -> None:
+    """The first as a picture, or all as `numpy.savez` does, but for any names."""
+    if is_image_name(path):
+        save_picture(as_picture(engine, results[0] if isinstance(results, tuple) else results, pixels), path)
+        return
     with writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in _by_name(engine, results).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -1,0 +1,89 @@
+"""How a frame becomes a network's input."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from numbers import Real
+from typing import Any, get_args
+
+from convolt.base.errors import Error
+from convolt.graph.ops.frames import Filter, Fit, Placement, ReadFrames
+
+_LARGEST_SIDE = 2**14  # with frames below 2^16, the kernels' products fit 32 bits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocess:
+    """The network gets `(pixel * scale - mean) / std`. What is left out is the head's own, else the default.
+
+    Args:
+        fit: "stretch" (the default), "letterbox", "top_left" (a letterbox in the corner) or "crop".
+        filter: Whose bilinear resize to match: "pillow" (the default; antialiased), "opencv" or "darknet".
+        crop: The share of the shorter side that "crop" keeps, such as 224 / 256. Default: 1.
+        fill: The level of a letterbox's border, from 0 (the default) to 255.
+        bgr: Whether the network takes blue first. `mean` and `std` are in the network's order.
+        scale: Default: 1 / 255, or 1 for an integer input.
+        mean: One number, or one for each channel. Default: 0.
+        std: Likewise. Default: 1.
+    """
+
+    __module__ = "convolt"
+
+    fit: str | None = None
+    filter: str | None = None
+    crop: float | None = None
+    fill: float | None = None
+    bgr: bool | None = None
+    scale: float | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in ("fit", get_args(Fit)), ("filter", get_args(Filter)), ("bgr", (False, True)):
+            if getattr(self, name) not in (None, *choices):
+                raise Error(f"{name} is {getattr(self, name)!r}; use one of {', '.join(map(repr, choices))}")
+        for name, least, most in ("crop", 0.01, 1), ("fill", 0, 255), ("scale", -math.inf, math.inf):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, checked_number(name, getattr(self, name), least, most))
+        for name in "mean", "std":
+            if (given := getattr(self, name)) is not None:
+                values = given.tolist() if hasattr(given, "tolist") else given
+                values = values if isinstance(values, list | tuple) else [values]
+                object.__setattr__(self, name, tuple(checked_number(name, value) for value in values))
+        if isinstance(self.std, tuple) and 0 in self.std:
+            raise Error("std divides the pixels, so it cannot be 0")
+
+
+def checked_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value) or not least <= float(value) <= most:
+        limits = f" from {least:g} to {most:g}" if math.isfinite(least) else ""
+        raise Error(f"{name} is {value!r}; it must be a number{limits}")
+    return float(value)
+
+
+def overlay(under: Preprocess | None, over: Preprocess | None) -> Preprocess:
+    given = {name: value for name, value in asdict(over or Preprocess()).items() if value is not None}
+    return replace(under or Preprocess(), **given)
+
+
+def reading_op(given: Preprocess, channels: int, size: tuple[int, int], is_integer: bool) -> ReadFrames:
+    fit: Any = given.fit or "stretch"
+    resampling: Any = given.filter or "pillow"
+    if given.crop is not None and fit != "crop":
+        raise Error(f"crop applies only to fit='crop', not to {fit!r}")
+    rows, columns = (round(side / (given.crop or 1)) for side in size)
+    if max(rows, columns) > _LARGEST_SIDE:
+        raise Error(f"frames cannot be resized to {rows}x{columns}; the longest side is {_LARGEST_SIDE}")
+    # Ultralytics rounds the other side of a letterbox. Darknet, YOLOX and torchvision round it down.
+    placement = Placement(fit, size, (rows, columns), rounds=fit == "letterbox" and resampling != "darknet")
+    scale = given.scale if given.scale is not None else 1 if is_integer else 1 / 255
+    means, stds = _per_channel("mean", given.mean, 0, channels), _per_channel("std", given.std, 1, channels)
+    gains, offsets = tuple(scale / std for std in stds), tuple(-m / s for m, s in zip(means, stds, strict=True))
+    return ReadFrames(placement, resampling, bool(given.bgr), given.fill or 0, gains, offsets)
+
+
+def _per_channel(name: str, given: float | Sequence[float] | None, default: float, channels: int) -> list[float]:
+    values = list(given) if isinstance(given, Sequence) else [default]
+    if len(values) not in (1, channels):
+        raise Error(f"{name} has {len(values)} values, but the network's input has {channels} channel(s)")
+    return values * (channels // len(values))

@@ -1,0 +1,30 @@
+"""Class names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from convolt.base.errors import Error
+from convolt.engine.engine import Engine
+
+
+def read_names(path: Path) -> list[str]:
+    """One class a line."""
+    try:
+        return [line.strip() for line in path.read_text("utf-8-sig").rstrip().splitlines()]
+    except (OSError, UnicodeDecodeError) as error:
+        raise Error(f"cannot read the class names in {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def class_names_of(detector: Engine, given: Sequence[str] | None) -> list[str]:
+    """Those that are `given`, else those in the model's metadata, else none."""
+    from convolt.engine.stages.heads import UNNAMED_CLASSES, class_names, metadata_of
+
+    if given is None:
+        with detector._network.lock:
+            return class_names(metadata_of(detector._network.source.model))
+    if not isinstance(given, Sequence) or not all(isinstance(name, str) for name in given):
+        raise Error("names must be a list of class names, or the path of a file with one a line")
+    (count,) = detector.inputs[2].shape
+    if count not in (len(given), UNNAMED_CLASSES):
+        raise Error(f"there are {len(given)} class names, but the model has {count} classes")
+    return list(given)
