@@ -32,7 +32,7 @@ def version() -> tuple[int, int]:
 
 def compile_kernel(source: KernelSource, target: Target) -> Compiled:
     nvrtc = _library()
-    options = [f"-arch={target.architecture}", "-std=c++17", "--ptxas-options=-v"]
+    options = [f"-arch={target.architecture}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
     if version() >= (12, 9):
         options.append("--no-cache")  # else NVRTC initialises the driver and keeps a cache of its own
     _, program = nvrtc.nvrtcCreateProgram(full_text(source).encode(), source.file.encode(), 0, [], [])
