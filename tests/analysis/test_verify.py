@@ -77,6 +77,8 @@ def test_a_drift_is_traced_to_where_it_starts(gpu):
     with convolt.compile(cancelling_model()) as engine:
         report = engine.verify()
     assert (report.fault.kind, report.fault.layers, report.keep_fp32) == ("drift", ("b_node",), ("b_node",))
+    assert "The input was noise" in report.diagnosis[0]
+    assert "noise" not in str(on_cpu(cancelling_model(), numbers(1, 8, SIDE, SIDE) / 8))
 
 
 def test_a_wrong_kernel_is_not_blamed_on_float16(gpu, monkeypatch):
@@ -112,7 +114,9 @@ def test_with_no_gpu_float16_is_simulated(gains, kind, layer, kept):
 
 def test_an_input_or_an_output_that_float16_cannot_hold():
     x = numbers(1, 3, 4, 5) * 1e5
-    assert on_cpu(conv_model(), x).keep_fp32 == ("c_node",)
+    report = on_cpu(conv_model(), x)
+    assert report.keep_fp32 == ("c_node",)
+    assert "1 of its 1 convolutions" in str(report)
     assert "output_dtype='float32'" in str(on_cpu(conv_model(), x, output_dtype="float16"))
 
 

@@ -13,6 +13,7 @@ from convolt.base.text import duration, figure, printable
 _WIDTH, _LEFT, _RIGHT = 1000, 90, 980
 _LANE, _CHARACTER = 30, 6.8
 _TOP, _BOTTOM = 20, 380
+_WORTH_A_LABEL = 0.1  # of all the kernels' time
 
 
 def timeline(spans: Sequence[Span], label: str) -> Element:
@@ -43,7 +44,7 @@ class _LogAxis:
 
     @staticmethod
     def around(values: Sequence[float], start: float, end: float) -> "_LogAxis":
-        return _LogAxis(math.floor(math.log10(min(values))), math.ceil(math.log10(max(values) * 1.5)), start, end)
+        return _LogAxis(math.floor(math.log10(min(values))), math.ceil(math.log10(max(values) * 1.25)), start, end)
 
     def __call__(self, value: float) -> float:
         return self.start + (math.log10(value) - self.low) / (self.high - self.low) * (self.end - self.start)
@@ -71,7 +72,7 @@ def roofline(profile: Profile) -> Element:
     for rank, kernel in enumerate(sorted(kernels, key=lambda kernel: -kernel.share)):
         at, radius = (x(kernel.flops / kernel.bytes), y(kernel.tflops)), 3 + 16 * math.sqrt(kernel.share)
         parts.append(tag("circle", tag("title", _tip(kernel)), cx=at[0], cy=at[1], r=radius, class_=kernel.bound))
-        if rank == 0:
+        if rank == 0 and kernel.share >= _WORTH_A_LABEL:
             parts.append(_text(printable(kernel.name).partition(", ")[0][-40:], at[0], at[1] + radius + 14))
     return _picture(parts, _BOTTOM + 40, "Roofline")
 

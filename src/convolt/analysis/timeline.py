@@ -22,7 +22,7 @@ class Span:
 
 
 def lane_name(lane: int) -> str:
-    return {_HOST: "Host", _COPIES: "Copies", _FIRST_GPU_LANE: "GPU"}.get(lane) or f"GPU, branch {lane - _COPIES}"
+    return {_HOST: "Host", _COPIES: "Copies", _FIRST_GPU_LANE: "GPU"}.get(lane) or f"Branch {lane - _COPIES}"
 
 
 def kernel_spans(profile: Profile, start_us: float = 0) -> list[Span]:

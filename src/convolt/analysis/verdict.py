@@ -32,12 +32,12 @@ def verdict_on(kernels: Sequence[Kernel], times: Times, ceilings: Ceilings) -> t
 
 def _nearness(kernels: Sequence[Kernel], times: Times, ceilings: Ceilings) -> str:
     share = share_of_limit(kernels, times, ceilings)
-    if share >= _NEAR:
+    if _shares(kernels)["launch"] > 0.5:
+        meaning = "That is normal for so little work: most of the GPU is idle."
+    elif share >= _NEAR:
         meaning = "That is near the limit: only less work would make it much faster."
     elif share >= _FAIR:
         meaning = "That is normal: only large, wide layers come near the limit."
-    elif _shares(kernels)["launch"] > 0.5:
-        meaning = "That is normal for so little work: most of the GPU is idle."
     else:
         meaning = "That is far from the limit; if another program is using the GPU, measure again without it."
     return f"The GPU takes {duration(times.gpu_us)}, and reaches {share:.0%} of its limit for these kernels. {meaning}"

@@ -15,6 +15,7 @@ from convolt.base.arrays import Array, Precision, Shape
 from convolt.base.errors import Error
 from convolt.base.target import Target
 from convolt.base.text import quote_layers
+from convolt.compiler.formats import is_convolution
 from convolt.compiler.program import require_kept_layers
 from convolt.cpu.session import Session
 from convolt.graph.from_onnx import import_model
@@ -24,6 +25,10 @@ from convolt.rewrites import optimise
 _TOLERANCES = {"fp16": 1e-2, "fp32": 1e-4}  # relative L2 errors
 _HALF_OUTPUT_TOLERANCE = 1e-3
 _MARGIN = 2  # a simulation rounds as the GPU does but sums in another order, so it gets another error of the same size
+_NOISE_WARNING = (
+    "The input was noise from 0 to 1. A trained network can be far less exact on that than on real data, "
+    "so check a real input before you change anything."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Candidate:
     precision: Precision
     target: Target
     run: Callable[[Sequence[str]], Sequence[Array]] | None  # on the GPU, with these layers kept in float32
+    is_seeded: bool = False
 
 
 def verify(candidate: Candidate, tolerance: float | None) -> Verification:
@@ -47,7 +53,10 @@ def verify(candidate: Candidate, tolerance: float | None) -> Verification:
         tolerance = max(_TOLERANCES[candidate.precision], _HALF_OUTPUT_TOLERANCE if gives_halves else 0)
     if lack := _shortage(candidate, host_memory.REFERENCE if candidate.run else host_memory.SIMULATION):
         raise Error(f"the float32 reference {lack}")
-    return _Check(candidate, tolerance).report()
+    report = _Check(candidate, tolerance).report()
+    if candidate.is_seeded and report.fault and report.fault.kind != "overflow":
+        return replace(report, diagnosis=(_NOISE_WARNING, *report.diagnosis))
+    return report
 
 
 def _shortage(candidate: Candidate, factor: float) -> str | None:
@@ -94,7 +103,9 @@ class _Check:
                 if self._pass(outputs):
                     worst = max(each.error for each in outputs.values())
                     fix = f"With these layers kept in float32 it matches, with a relative error of {worst:.2g}:"
-                    return replace(report, fault=fault, keep_fp32=names, diagnosis=(_explain(fault), fix))
+                    return replace(
+                        report, fault=fault, keep_fp32=names, diagnosis=(_explain(fault), *_price(repaired.graph), fix)
+                    )
         fix = "No short list of layers was found to fix it; build with precision='fp32'."
         return replace(report, fault=fault, diagnosis=(_explain(fault), fix))
 
@@ -142,10 +153,18 @@ class _Check:
         return all(each.is_within(self.tolerance / margin) for each in outputs.values())
 
 
+def _price(graph: Graph) -> list[str]:
+    convolutions = list(filter(is_convolution, graph.nodes))
+    kept = sum(map(graph.is_kept_in_fp32, convolutions))
+    if 2 * kept <= len(convolutions):
+        return []
+    return [f"The fix takes {kept} of its {len(convolutions)} convolutions, so precision='fp32' may be as good."]
+
+
 def _explain(fault: Fault) -> str:
     layer = quote_layers(fault.layers) if fault.layers else "an unnamed one"
     if fault.kind == "overflow":
         return f"The first layer to overflow is {layer}: values reach {fault.largest:.3g}, and float16 ends at 65,504."
     if fault.kind == "underflow":
         return f"The first layer to underflow is {layer}: values stay under {fault.largest:.3g}, too small for float16."
-    return f"The first layer to drift is {layer}: float16 gives it a relative error of {fault.error:.2g}."
+    return f"The first layer to drift is {layer}: in simulated float16 its relative error is {fault.error:.2g}."
