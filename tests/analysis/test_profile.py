@@ -9,6 +9,7 @@ import pytest
 import convolt
 from benchmarks.diagnosis import chain
 from convolt.analysis import probes
+from convolt.analysis.stopwatch import Stopwatch
 from convolt.runtime import Device, GpuArray
 from tests.emulator.control import python_command
 from tests.support.command_line import invoke, report_of, succeed
@@ -44,6 +45,16 @@ def test_only_tensors_that_are_copied_have_a_time_on_the_bus(gpu):
 def test_the_verdict_names_a_heavy_layer(gpu):
     with convolt.compile(chain({"first": (32, 1, 1), "heavy": (32, 7, 1), "last": (32, 1, 1)}, 17)) as engine:
         assert "One layer stands out: 'heavy'" in str(engine.profile())
+
+
+def test_repeats_wait_for_one_another(emulator):
+    with convolt.compile(conv_model()) as engine:
+        shapes = engine._signature.usual_shapes
+        x = GpuArray.from_numpy(Device(), numbers(1, 3, 4, 5))
+        watch = Stopwatch(engine._backend.runner(shapes), engine._network.program(shapes), [x])
+        before = emulator.programmatic_edges
+        watch.repeated(0, 5, seconds=0)
+        assert emulator.programmatic_edges - before == 4
 
 
 def test_ceilings_are_measured_once(gpu, tmp_path, monkeypatch):

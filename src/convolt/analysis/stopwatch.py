@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 
 from convolt.base.arrays import itemsize
-from convolt.plan.plan import Launch, Plan, Program
+from convolt.plan.plan import Plan, Program
 from convolt.runtime import Device, GpuArray, Player, Stream, milliseconds
 from convolt.runtime.driver import cuda
-from convolt.runtime.graphs import LoadedPlan, Run
+from convolt.runtime.graphs import Graph, LoadedPlan, Run
 from convolt.runtime.memory import PinnedMemory
 from convolt.runtime.ports import batch_of, shape_at
 from convolt.runtime.staging import DIRECT_BYTES
@@ -22,7 +21,7 @@ class Stopwatch:
     """It works in the player's own arena, so it keeps the player's other runs out for as long as it is open."""
 
     def __init__(self, player: Player, program: Program, inputs: Sequence[GpuArray]) -> None:
-        self._gpu, self._resident, self._target = player.device, player.resident, program.target
+        self._gpu = player.device
         self.batch = batch_of(inputs, program.plans[-1])
         self.plan: Plan = next(plan for plan in program.plans if plan.max_batch >= self.batch)
         self._inputs = inputs
@@ -30,7 +29,10 @@ class Stopwatch:
             GpuArray.empty(self._gpu, shape_at(port, self.plan, self.batch), port.dtype, port.layout)
             for port in self.plan.outputs
         ]
+        self._run = Run(self.batch, tuple(array.address for array in (*inputs, *self._outputs)))
         self._stream = Stream(self._gpu)
+        with self._gpu:
+            self._loaded = LoadedPlan(self.plan, player.resident, program.target.has_dependent_launch)
 
     @contextmanager
     def taking_its_turn(self, timeline: Timeline) -> Iterator[None]:
@@ -42,15 +44,13 @@ class Stopwatch:
                 self._stream.synchronize()
 
     def whole(self, seconds: float) -> float:
-        return self._graph(self.plan.launches, seconds)
+        with self._gpu:
+            return self._time(self._loaded.new_graph(self._run), seconds)
 
     def repeated(self, index: int, count: int, seconds: float) -> float:
-        """One graph of `count` copies of a launch, each waiting for the last, as layers do.
-
-        A launch reads real data if those before it in the plan were the last to run.
-        """
-        launch = self.plan.launches[index]
-        return self._graph([replace(launch, after=(turn - 1,) if turn else ()) for turn in range(count)], seconds)
+        """One graph of `count` copies of a launch. It reads real data if the launches before it ran last."""
+        with self._gpu:
+            return self._time(self._loaded.repeating(index, count, self._run), seconds)
 
     def upload(self) -> float:
         return sum(self._copy(array, upwards=True) for array in self._inputs)
@@ -58,13 +58,10 @@ class Stopwatch:
     def download(self) -> float:
         return sum(self._copy(array, upwards=False) for array in self._outputs)
 
-    def _graph(self, launches: Sequence[Launch], seconds: float) -> float:
-        run = Run(self.batch, tuple(array.address for array in (*self._inputs, *self._outputs)))
-        plan, handle = replace(self.plan, launches=tuple(launches)), self._stream.handle
-        with self._gpu:
-            loaded = LoadedPlan(plan, self._resident, self._target.has_dependent_launch)
-            with closing(loaded.new_graph(run)) as graph:
-                return 1e3 * milliseconds(lambda: cuda.cuGraphLaunch(graph.handle, handle), self._gpu, handle, seconds)
+    def _time(self, graph: Graph, seconds: float) -> float:
+        handle = self._stream.handle
+        with closing(graph):
+            return 1e3 * milliseconds(lambda: cuda.cuGraphLaunch(graph.handle, handle), self._gpu, handle, seconds)
 
     def _copy(self, array: GpuArray, upwards: bool) -> float:
         size, handle = math.prod(array.shape) * itemsize(array.dtype), self._stream.handle

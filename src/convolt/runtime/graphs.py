@@ -3,6 +3,8 @@
 import ctypes
 from collections import OrderedDict
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from operator import gt, itemgetter
 from typing import Any, NamedTuple
 
@@ -106,6 +108,13 @@ class LoadedPlan:
 
     def new_graph(self, run: Run) -> "Graph":
         return Graph(self._device, self._steps, self._values(run), self._dependent_launch)
+
+    def repeating(self, index: int, count: int, run: Run) -> "Graph":
+        """For timing: one launch many times over, each waiting for the last, as layers do."""
+        steps = [copy(self._steps[index]) for _ in range(count)]
+        for earlier, step in enumerate(steps, -1):
+            step.launch = replace(step.launch, after=(earlier,) if earlier >= 0 else ())
+        return Graph(self._device, steps, self._values(run), self._dependent_launch)
 
     def _values(self, run: Run) -> Values:
         return self._fixed | {"batch": run.batch} | {name: run.addresses[at] for name, at in self._ports.items()}
