@@ -27,7 +27,7 @@ def detector(gpu, tmp_path):
         scales=np.float32([32, 32, 12, 12, 1, 1, 1, 1])[:, None],
     )
     path = tmp_path / "detector.engine"
-    return save_model(model, path, head="yolov8", max_batch=2), path
+    return save_model(model, path, head="yolov8", max_batch=2, precision="fp32"), path
 
 
 def noise(height, width):
