@@ -1,4 +1,3 @@
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -29,8 +28,10 @@ def meaning(op, frame):
 
 @pytest.mark.parametrize("frame", FRAMES, ids=map(str, SIZES))
 def test_the_meaning_is_that_of_each_library(frame):
+    cv2 = pytest.importorskip("cv2")
     assert_allclose(meaning(reading("stretch", "opencv"), frame), cv2.resize(frame, SIZE[::-1]), atol=1)
-    assert np.mean(meaning(reading("stretch", "opencv"), frame) != cv2.resize(frame, SIZE[::-1])) < 0.02
+    if cv2.__version__.startswith("4."):  # whose rounding this is
+        assert np.mean(meaning(reading("stretch", "opencv"), frame) != cv2.resize(frame, SIZE[::-1])) < 0.02
     aligned = F.interpolate(
         torch.tensor(frame).permute(2, 0, 1)[None].float(), SIZE, mode="bilinear", align_corners=True
     )

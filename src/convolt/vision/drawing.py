@@ -12,6 +12,7 @@ from convolt.base.arrays import Array
 if TYPE_CHECKING:
     from convolt.vision.detector import Detections
 
+_LABEL_TRIES = 4
 _GOLDEN_RATIO = 0.618  # as a step of hue, it keeps any few classes far apart
 
 
@@ -20,21 +21,31 @@ def colour_of(number: int) -> tuple[int, ...]:
 
 
 def draw_boxes(frame: Array, found: "Detections") -> Image.Image:
-    """The best box is drawn last, and all labels lie over all boxes."""
+    """Better boxes lie on top. A label that would cover a better one moves down, or is left out."""
     picture = Image.fromarray(np.ascontiguousarray(frame))
     pen, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
-    font = _font(max(11, 7 * thickness))
+    font, labelled = _font(max(11, 7 * thickness)), np.zeros(frame.shape[:2], bool)
     rows = zip(found.boxes.tolist(), found.classes.tolist(), found.labels, found.scores.tolist(), strict=True)
-    boxes = [row for row in rows if row[0][0] <= row[0][2] and row[0][1] <= row[0][3]][::-1]
-    for corners, number, _, _ in boxes:
+    boxes = [row for row in rows if row[0][0] <= row[0][2] and row[0][1] <= row[0][3]]
+    for corners, number, _, _ in reversed(boxes):
         pen.rectangle(corners, outline=colour_of(number), width=thickness)
-    for (x, y, _, _), number, label, score in boxes:
+    for (left, top, _, _), number, label, score in boxes:
         text = f"{label} {score:.2f}"
-        _, _, width, height = (side + 2 * thickness for side in font.getbbox(text + "g"))
-        x, y = max(0, min(x, picture.width - width)), max(0, y - height)
-        pen.rectangle((x, y, x + width, y + height), fill=colour_of(number))
-        pen.text((x + thickness, y + thickness), text, "black", font)
+        width, height = (int(side) + 2 * thickness for side in (font.getlength(text), font.getbbox("Ag")[3]))
+        x = max(0, min(int(left), picture.width - width))
+        y = _claim_row(labelled[:, x : x + width], max(0, int(top) - height), height)
+        if y is not None:
+            pen.rectangle((x, y, x + width - 1, y + height - 1), fill=colour_of(number))
+            pen.text((x + thickness, y + thickness), text, "black", font)
     return picture
+
+
+def _claim_row(taken: Array, wanted: int, height: int) -> int | None:
+    for y in range(wanted, wanted + _LABEL_TRIES * height, height):
+        if not taken[y : y + height].any():
+            taken[y : y + height] = True
+            return y
+    return None
 
 
 def draw_class_map(classes: Array) -> Image.Image:

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import onnx.parser
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -192,3 +193,17 @@ def test_a_module_with_stages_is_refitted(device):
     for winner in 0, 1:
         engine.refit({"weight": torch.zeros(2, 3, 1, 1), "bias": torch.eye(2)[winner]})
         assert_array_equal(engine([noise(5, 5, 3)]), winner)
+
+
+def test_frames_go_beside_other_inputs_and_outputs_at_a_fixed_batch(device):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]>
+        net (float[2, 3, 12, 16] images, float[1] gain) => (float[1, 3, 12, 16] z, float[2, 3, 12, 16] a) {
+            a = Mul(images, gain)
+            z = ReduceMax<axes = [0]>(a)
+        }""")
+    engine, frames = convolt.compile(model, preprocess=PLAIN, device=device), noise(2, *SIZE, 3)
+    brightest, scaled = engine({"gain": np.float32([2]), "images": list(frames)})
+    assert_array_equal(scaled, 2.0 * planes(frames))
+    assert_array_equal(brightest[0], scaled.max(0))
+    with pytest.raises(convolt.Error, match="takes exactly 2 frames"):
+        engine(frames[:1], np.float32([2]))

@@ -143,5 +143,8 @@ class FrameEngine(Engine):
         return results, Enqueued(results, backend.hold_until_read((borrowed, table), stream))
 
     def _require_frames(self, rows: Array) -> None:
+        count, why_fixed = self.inputs[0].shape[0], self._signature.why_batch_is_fixed
+        if why_fixed and len(rows) != count:
+            raise Error(f"the engine takes exactly {count} frames, not {len(rows)}, because {why_fixed}")
         if not len(rows) and not all(tensor.batched for tensor in self.outputs):
             raise Error("there are no frames; pass at least one")
