@@ -62,6 +62,12 @@ INLINE float fast_reciprocal(float x) { return emulator::flush_subnormal(1 / emu
 
 using namespace emulator::instructions;
 
+template <int WORDS> INLINE void store_words_if(bool wanted, void* to, const u32* words) {
+  struct alignas(4 * WORDS) Words { u32 items[WORDS]; } value;
+  for (int i = 0; i < WORDS; i++) value.items[i] = words[i];
+  if (wanted) *(Words*)to = value;
+}
+
 template <class T> INLINE T shuffle(T value, int lane) {
   return emulator::same_bits<T>(emulator::shuffle_bits(emulator::same_bits<u64>(value), lane));
 }
@@ -77,6 +83,9 @@ using namespace emulator::hopper;
 INLINE void fence_barrier_init() {}
 INLINE void fence_async() {}
 INLINE void prefetch_tensor_map(const TensorMap&) {}
+
+template <int COUNT> INLINE void shrink_registers() { static_assert(COUNT % 8 == 0 && COUNT >= 24); }
+template <int COUNT> INLINE void grow_registers() { static_assert(COUNT % 8 == 0 && COUNT <= 256); }
 
 template <int BYTES> INLINE void copy_async(u32 to, const void* from) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);

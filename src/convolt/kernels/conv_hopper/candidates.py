@@ -17,7 +17,7 @@ _SHAPES = (
     *((1, 1, 2, 1), (1, 2, 2, 1), (1, 4, 2, 1)),
 )
 _SPARE_REGISTERS, _REGISTERS_A_BLOCK = 24, 8  # beside the sums
-_GATHER_REGISTERS = 96
+_GATHER_REGISTERS = 96, 160  # for a cell of one chunk, and of several
 _MOST_POSITIONS = 2**31 - 1  # the kernel counts pixels in 32 bits
 
 # What the fields of a tensor map can hold.
@@ -83,12 +83,9 @@ def _im2col_reaches(problem: Problem) -> bool:
 
 def _is_legal(schedule: Schedule) -> bool:
     problem, tiling = schedule.problem, schedule.tiling
-    sums = tiling.blocks * tiling.columns // 2
-    if (
-        max(sums + _SPARE_REGISTERS + _REGISTERS_A_BLOCK * tiling.blocks, _GATHER_REGISTERS if tiling.fold else 0)
-        > tiling.registers
-        or sums > 128
-    ):
+    multiplying = tiling.sums + _SPARE_REGISTERS + _REGISTERS_A_BLOCK * max(tiling.blocks, 2)
+    gathering = 0 if not tiling.fold else _GATHER_REGISTERS[schedule.chunks > 1]
+    if max(multiplying, gathering) > tiling.registers or tiling.sums > 128:
         return False
     if schedule.tile_count * tiling.rows // schedule.column_tiles > _MOST_POSITIONS:
         return False

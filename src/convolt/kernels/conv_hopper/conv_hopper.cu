@@ -2,7 +2,6 @@
 // Blocks are persistent. One warp loads filters, another (or a warpgroup, to gather) loads pixels, and one or two
 // teams of warpgroups multiply. Two teams take tiles in turn, so that one's epilogue hides behind the other's product.
 constexpr int MULTIPLYING_WARPS = TEAMS * WARPGROUPS * 4, PIXEL_WARPS = GATHERS ? 4 : 1;
-constexpr int THREADS = 32 * (MULTIPLYING_WARPS + PIXEL_WARPS + 1);
 
 // Shared memory, in order.
 constexpr int FILTERS_AT = PixelRing::BYTES;
@@ -133,15 +132,17 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT 
   sync_block();
   if (SPLIT > 1) cluster_arrive();
 
-  if (warp == MULTIPLYING_WARPS + PIXEL_WARPS) {
-    if (elect_one()) load_filters(filters, packed_filters, geometry);
-    return;
-  }
   if (warp >= MULTIPLYING_WARPS) {
-    if (GATHERS || elect_one()) load_pixels(pixels, input, second_input, geometry);
+    if constexpr (LOADER_REGISTERS > 0) shrink_registers<LOADER_REGISTERS>();
+    if (warp < MULTIPLYING_WARPS + PIXEL_WARPS) {
+      if (GATHERS || elect_one()) load_pixels(pixels, input, second_input, geometry);
+    } else if (warp == MULTIPLYING_WARPS + PIXEL_WARPS && elect_one()) {
+      load_filters(filters, packed_filters, geometry);
+    }
     return;
   }
 
+  if constexpr (LOADER_REGISTERS > 0) grow_registers<REGISTERS>();
   const int team = warp / (4 * WARPGROUPS), warpgroup = warp / 4 % WARPGROUPS;
   Multiplier multiplier{pixels, filters, warpgroup, WALK == PATCH ? PATCH_PITCH : int(geometry.across.value)};
   u32 turn_parity = team == 0;  // the first team starts at once
@@ -162,8 +163,7 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT 
       turn_parity ^= 1;
       multiplier.skip_tile();
     }
-    Epilogue::Row rows[THREAD_ROWS];
-    epilogue.locate(rows);  // while the last products run
+    const Epilogue::Rows rows = epilogue.locate(0);  // while the last products run
     multiplier.finish_tile(sums);
 
     if constexpr (SPLIT > 1) {

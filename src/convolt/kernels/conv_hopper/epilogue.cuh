@@ -61,64 +61,71 @@ struct Epilogue {
     }
   }
 
-  // A row's first pixel in the output.
+  // A row's first pixel in the output. `data` points at this thread's first channel.
   struct Row {
     Output* data;
     int n, y, x;
     bool exists;
   };
 
+  INLINE i64 channel_stride() const { return STORES_VECTORS ? 1 : operands.output.channel_stride; }
   INLINE Row output_row(int row) const {
     const Pixel at = pixel(row);
-    const int y = SCATTERS ? at.y * PHASES_Y - geometry.crop_top : at.y,
-              x = SCATTERS ? at.x * PHASES_X - geometry.crop_left : at.x;
-    return {operands.output.pixel(at.n, y, x), at.n, y, x, at.is_output(geometry)};
+    const int y = SCATTERS ? at.y * PHASES_Y - geometry.crop_top : at.y;
+    const int x = SCATTERS ? at.x * PHASES_X - geometry.crop_left : at.x;
+    Output* data = operands.output.pixel(at.n, y, x) + column(0).channel * channel_stride();
+    return {data, at.n, y, x, at.is_output(geometry)};
   }
   INLINE bool is_wanted(const Row& row, const Column& column) const {
     const bool survives_crop =
         u32(row.y + column.dy) < geometry.output_height && u32(row.x + column.dx) < geometry.output_width;
     return row.exists && column.exists && (!SCATTERS || survives_crop);
   }
-  INLINE Output* address(const Row& row, const Column& column) const {
-    const Image<Output>& output = operands.output;
-    return row.data + (column.dy * output.row_stride + column.dx * output.column_stride +
-                       column.channel * (STORES_VECTORS ? 1 : output.channel_stride));
+  INLINE Output* address(const Row& row, const Column& in) const {
+    const i64 phase = in.dy * operands.output.row_stride + in.dx * operands.output.column_stride;
+    return row.data + (phase + (in.channel - column(0).channel) * channel_stride());
   }
 
-  INLINE void locate(Row (&rows)[THREAD_ROWS]) const {
-#pragma unroll
-    for (int row = 0; row < THREAD_ROWS; row++) rows[row] = output_row(row);
-  }
+  // A thread has two rows in each block of 64.
+  struct Rows {
+    Row of[2];
+  };
+  INLINE Rows locate(int block) const { return {output_row(2 * block), output_row(2 * block + 1)}; }
 
-  template <int COUNT> INLINE void finish(const Row (&rows)[THREAD_ROWS], const float (&sums)[BLOCKS][COUNT]) const {
+  template <int COUNT> INLINE void finish(const Rows& first_rows, const float (&sums)[BLOCKS][COUNT]) const {
     wait_for_async_copies();
-    sync_warp();
 #pragma unroll
-    for (int run = 0; run < RUNS; run++) {
-      float vectors[VECTORS + 1][RUN];
+    for (int block = 0; block < BLOCKS; block++) {
+      sync_warp();  // also keeps the compiler from working on several blocks at once, which would spill
+      const Rows rows = block ? locate(block) : first_rows;
 #pragma unroll
-      for (int vector = 0; vector < VECTORS; vector++)
-        load_vector(vectors[vector], (float*)staging + vector * OWN_COLUMNS + run_start(run));
+      for (int run = 0; run < RUNS; run++) finish_run(rows, sums[block] + 2 * run * RUN, block, run);
+    }
+  }
+
+  INLINE void finish_run(const Rows& rows, const float* sums, int block, int run) const {
+    float vectors[VECTORS + 1][RUN];
 #pragma unroll
-      for (int row = 0; row < THREAD_ROWS; row++) {
-        float residual[RUN] = {}, results[RUN];
-        if (HAS_RESIDUAL) load_vector(residual, residual_slot(row, run));
+    for (int vector = 0; vector < VECTORS; vector++)
+      load_vector(vectors[vector], (float*)staging + vector * OWN_COLUMNS + run_start(run));
 #pragma unroll
-        for (int i = 0; i < RUN; i++) {
-          const float sum = sums[row / 2][4 * (run * RUN / 2 + i / 2) + 2 * (row % 2) + i % 2];
-          const Row& at = rows[row];
-          const Column in = column(run, i);
-          results[i] = epilogue(sum, vectors, i, residual[i], operands, is_wanted(at, in), at.n, in.channel,
-                                at.y + in.dy, at.x + in.dx);
-        }
-        store(rows[row], run, results);
+    for (int row = 0; row < 2; row++) {
+      const Row& at = rows.of[row];
+      float residual[RUN] = {}, results[RUN];
+      if (HAS_RESIDUAL) load_vector(residual, residual_slot(2 * block + row, run));
+#pragma unroll
+      for (int i = 0; i < RUN; i++) {
+        const Column in = column(run, i);
+        results[i] = epilogue(sums[i / 2 * 4 + 2 * row + i % 2], vectors, i, residual[i], operands, is_wanted(at, in),
+                              at.n, in.channel, at.y + in.dy, at.x + in.dx);
       }
+      store(at, run, results);
     }
   }
 
   INLINE void store(const Row& row, int run, const float (&results)[RUN]) const {
     if (STORES_VECTORS && (GROUP_OUTPUTS % RUN == 0 || column(run, RUN - 1).exists)) {
-      if (is_wanted(row, column(run))) store_vector(address(row, column(run)), results);
+      store_vector_if(is_wanted(row, column(run)), address(row, column(run)), results);
     } else {
 #pragma unroll
       for (int i = 0; i < RUN; i++)

@@ -41,13 +41,26 @@ class Tiling:
         return 64 * self.warpgroups * self.blocks
 
     @property
+    def sums(self) -> int:
+        """In each multiplying thread."""
+        return self.blocks * self.columns // 2
+
+    @property
+    def loader_registers(self) -> int:
+        """Beside a large tile, the loaders are a whole warpgroup that keeps only so many. 0 if all share alike."""
+        is_tight = self.sums > 96 and self.warpgroups * self.teams * self.resident == 2
+        return 40 if is_tight and not self.fold else 0
+
+    @property
     def threads(self) -> int:
-        return 128 * self.warpgroups * self.teams + (160 if self.fold else 64)
+        return 128 * self.warpgroups * self.teams + (160 if self.fold else 128 if self.loader_registers else 64)
 
     @property
     def registers(self) -> int:
-        """The most that a thread may use. A warp stays in one of the four partitions of a multiprocessor."""
-        return min(512 // ceil_div(self.resident * self.threads // 32, 4) // 8 * 8, 255)
+        """The most that a multiplying thread may use. A warp stays in one of a multiprocessor's four partitions."""
+        share = min(512 // ceil_div(self.resident * self.threads // 32, 4) // 8 * 8, 255)
+        spare = share - self.loader_registers if self.loader_registers else 0
+        return share + spare // (self.warpgroups * self.teams)
 
     def __str__(self) -> str:
         notes = [f"{self.rows}x{self.columns}x{self.chunk}", self.walk.name.lower()]

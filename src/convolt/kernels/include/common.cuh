@@ -46,6 +46,22 @@ template <class Value, int COUNT, class Stored> INLINE void store_vector(Stored*
   }
 }
 
+// Results to global memory, as halves or floats.
+template <int COUNT, class Stored> INLINE void store_vector_if(bool wanted, Stored* to, const float (&values)[COUNT]) {
+  constexpr int WORDS = COUNT * sizeof(Stored) / 4, AT_ONCE = lesser(WORDS, 4);
+  if constexpr (sizeof(Stored) > 4) {
+    if (wanted) store_vector(to, values);
+  } else {
+    u32 words[WORDS];
+#pragma unroll
+    for (int i = 0; i < WORDS; i++)
+      if constexpr (is_same<Stored, half>) words[i] = pack_halves(values[2 * i], values[2 * i + 1]);
+      else words[i] = bits_of(values[i]);
+#pragma unroll
+    for (int i = 0; i < WORDS; i += AT_ONCE) store_words_if<AT_ONCE>(wanted, (u32*)to + i, words + i);
+  }
+}
+
 // Division by a run-time value in two instructions, for dividends below 2^31. `arguments.divisor` makes one.
 struct Divisor {
   u32 value, multiplier, shift;

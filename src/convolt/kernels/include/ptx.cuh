@@ -64,6 +64,19 @@ INLINE float fast_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=
 INLINE float fast_log2(float x) { float r; asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 INLINE float fast_reciprocal(float x) { float r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r; }
 
+// One aligned store of 1, 2 or 4 words to global memory. Left to itself, the compiler makes a branch of the
+// condition, and now and then four stores of one.
+template <int WORDS> INLINE void store_words_if(bool wanted, void* to, const u32* w) {
+#define IF_WANTED "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global"
+  if constexpr (WORDS == 4)
+    asm volatile(IF_WANTED ".v4.b32 [%1], {%2, %3, %4, %5};}"
+                 ::"r"((int)wanted), "l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  else if constexpr (WORDS == 2)
+    asm volatile(IF_WANTED ".v2.b32 [%1], {%2, %3};}" ::"r"((int)wanted), "l"(to), "r"(w[0]), "r"(w[1]));
+  else
+    asm volatile(IF_WANTED ".b32 [%1], %2;}" ::"r"((int)wanted), "l"(to), "r"(w[0]));
+}
+
 // ---- Warps and blocks. All 32 lanes take part in a shuffle.
 
 template <class T> INLINE T shuffle(T value, int lane) { return __shfl_sync(~0u, value, lane); }
@@ -97,6 +110,12 @@ INLINE bool elect_one() {
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
   return elected;
 }
+
+// A whole warpgroup changes its threads' share of the block's registers. Growing waits until others have shrunk.
+template <int COUNT> INLINE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT> INLINE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
 INLINE void barrier_init(u32 barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
