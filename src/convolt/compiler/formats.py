@@ -9,6 +9,7 @@ from convolt.graph.node import Node, topological_order
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.conv_variants import JoinedConv, PhaseConv
+from convolt.graph.ops.detection import FindCandidates, RankCandidates
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.normalize import Moments
 from convolt.graph.ops.tower import Tower
@@ -95,8 +96,19 @@ def choose_formats(graph: Graph, precision: Precision, input_strides: dict[Node,
         else:
             order = _inherited_order(node, formats)
         dtype = "float16" if node in halves else node.dtype
-        formats[node] = Format(dtype, order, padded=order == _CHANNELS_LAST and node in feeding)
+        is_padded = order == _CHANNELS_LAST and (node in feeding or (is_convolution(node) and _is_raw_head(node, graph)))
+        formats[node] = Format(dtype, order, padded=is_padded)
     return formats
+
+
+def _is_raw_head(node: Node, graph: Graph) -> bool:
+    """Whether only the search for candidates reads it, which takes any strides."""
+    users = graph.users[node]
+    return bool(users) and all(
+        isinstance(user.op, (FindCandidates, RankCandidates))
+        or (isinstance(user.op, (Reshape, Transpose)) and _is_raw_head(user, graph))
+        for user in users
+    )
 
 
 def _inherited_order(node: Node, formats: dict[Node, Format]) -> tuple[int, ...]:
