@@ -9,7 +9,7 @@ from convolt.graph.ops.dense import DenseChain
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.normalize import Softmax
 from convolt.graph.ops.views import Reshape, reshape
-from convolt.rewrites.driver import layers_of
+from convolt.rewrites.driver import covering, layers_of
 
 # Every block of the kernel holds all the weights, and multiplies without the tensor cores.
 _MOST_WEIGHTS, _MOST_FEATURES, _MOST_PRODUCTS = 60_000, 1024, 128_000_000
@@ -75,7 +75,7 @@ def fuse_dense_chains(graph: Graph) -> Graph:
         if not (chain := chains.get(node)):
             return node.with_inputs(*inputs)
         fused = chain.op(images[chain.covered[0]], *chain.constants, layers=layers_of(chain.covered))
-        return reshape(fused, node.shape)
+        return fused if fused.shape == node.shape else covering(reshape(fused, node.shape), [node])
 
     return graph.transform(change) if chains else graph
 

@@ -38,7 +38,8 @@ def fuse_towers(graph: Graph, is_worthwhile: Callable[[Node], bool]) -> Graph:
     def change(node: Node, inputs: tuple[Node, ...]) -> Node:
         if match := matches.get(node):
             tower = match.tower.with_inputs(inputs[0], *match.tower.inputs[1:])
-            replacements.update({old: part(tower) if part else tower for old, part in match.results.items()})
+            for old, part in match.results.items():
+                replacements[old] = part(tower, layers=old.layers) if part else tower
         return replacements.get(node) or node.with_inputs(*inputs)
 
     return graph.transform(change) if matches else graph

@@ -1,0 +1,98 @@
+"""Random networks agree with ONNX Runtime: in NumPy for many seeds, and through the real kernels for fewer."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import convolt
+from convolt.base.target import Target
+from convolt.compiler.planning import make_plan
+from convolt.compiler.specialise import specialise
+from convolt.compiler.weights import WeightStore
+from convolt.graph.from_onnx import declared_inputs, import_model
+from convolt.plan.plan import Port
+from convolt.rewrites import optimise
+from tests.support.interpreting import interpret
+from tests.support.onnx_text import noise, runtime_results
+from tests.support.random_networks import random_network
+
+LAYOUTS = ("contiguous", "channels_last")
+FLOATS = ("float32", "float32", "float16")
+SIZE_THRESHOLDS = (
+    "convolt.rewrites.concats._WORTH_FREEING",
+    "convolt.rewrites.shortcuts._WORTH_NOT_STORING",
+    "convolt.rewrites.transposed_conv._FILLS_THE_GPU",
+    "convolt.compiler.planning._FILLS_THE_GPU",
+)
+
+
+@dataclass
+class Case:
+    """A network and the options to build it with."""
+
+    model: object
+    precision: str
+    batch: int
+    inputs: dict
+    output_dtype: str
+    output_layout: str
+
+    @staticmethod
+    def drawn(seed, monkeypatch, most_steps):
+        pick = random.Random(f"options {seed}").choice
+        for threshold in SIZE_THRESHOLDS:
+            if pick((True, False)):
+                monkeypatch.setattr(threshold, 1)
+        model, batch = random_network(seed, most_steps), pick((1, 1, 2, 3, 5, 9))
+        inputs = {
+            port.name: convolt.Input((batch, *port.shape[1:]), pick(FLOATS), pick(LAYOUTS))
+            for port in declared_inputs(model)
+        }
+        return Case(model, pick(("fp16", "fp16", "fp16", "fp32")), batch, inputs, pick(FLOATS), pick(LAYOUTS))
+
+    def arrays(self, batch):
+        return {
+            name: noise(batch, *port.shape[1:], seed=seed).astype(port.dtype)
+            for seed, (name, port) in enumerate(self.inputs.items())
+        }
+
+    def check(self, arrays, outputs):
+        expected = runtime_results(self.model, {name: array.astype(np.float32) for name, array in arrays.items()})
+        tolerance = 1e-2 if self.precision == "fp16" else 1e-4 if self.output_dtype == "float32" else 1e-3
+        for (name, wanted), found in zip(expected.items(), outputs, strict=True):
+            assert (found.shape, found.dtype) == (wanted.shape, self.output_dtype)
+            limit = tolerance * np.abs(wanted).max(initial=1)
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=limit, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_rewrites_and_layouts_keep_the_meaning(seed, monkeypatch):
+    case, target = Case.drawn(seed, monkeypatch, most_steps=12), Target.named("sm_90")
+    graph = import_model(case.model, {name: port.shape for name, port in case.inputs.items()}, list(case.inputs))
+    graph = specialise(optimise(graph), target, case.precision)
+    assert graph.batch == case.batch
+    assert graph.first_node_mixing_samples() is None
+    assert all(node.layers for node in graph.nodes if node.inputs)
+    inputs = {name: Port(name, port.shape, port.dtype, port.layout, True) for name, port in case.inputs.items()}
+    outputs = {
+        name: Port(name, y.shape, case.output_dtype, case.output_layout, True) for name, y in graph.outputs.items()
+    }
+    arrays = case.arrays(case.batch)
+    case.check(arrays, interpret(graph, case.precision, inputs, outputs, arrays).values())
+    plan, _ = make_plan(graph, target, case.precision, inputs, outputs, WeightStore(), lambda launch: 0)
+    assert plan.launches
+
+
+@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.gpu) for seed in range(10, 310))])
+def test_engines_agree_with_onnx_runtime(seed, monkeypatch, gpu):
+    case = Case.drawn(seed, monkeypatch, most_steps=6)
+    options = {"precision": case.precision, "output_dtype": case.output_dtype, "output_layout": case.output_layout}
+    if seed % 4 == 0:
+        options["max_batch"] = case.batch  # several plans
+    with convolt.compile(case.model, case.inputs, device="cuda", **options) as engine:
+        for batch in sorted({case.batch, (case.batch + 1) // 2, 1}):
+            arrays = case.arrays(batch)
+            outputs = engine(arrays)
+            case.check(arrays, outputs if isinstance(outputs, tuple) else [outputs])
