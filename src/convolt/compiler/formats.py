@@ -12,6 +12,7 @@ from convolt.graph.ops.conv_variants import JoinedConv, PhaseConv
 from convolt.graph.ops.detection import FindCandidates, RankCandidates
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.normalize import Moments
+from convolt.graph.ops.separable import SeparableBlock
 from convolt.graph.ops.tower import Tower
 from convolt.graph.ops.views import Concat, Reshape, Transpose
 
@@ -37,7 +38,7 @@ PIXELS = Format("float16", _CHANNELS_LAST, padded=True)
 
 
 def is_convolution(node: Node) -> bool:
-    return isinstance(split_epilogue(node)[0], (Conv, ConvTranspose, JoinedConv, PhaseConv, Tower))
+    return isinstance(split_epilogue(node)[0], (Conv, ConvTranspose, JoinedConv, PhaseConv, SeparableBlock, Tower))
 
 
 def images_of(node: Node) -> tuple[Node, ...]:
