@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 from convolt.base.errors import Error
+from convolt.readers import read_model
 from tests.support.models import model_path
 from tests.support.onnx_text import assert_close, checked, imported, inputs_for, model_of, noise, runtime_results
 
@@ -114,7 +115,8 @@ def test_a_baked_size_behind_open_inputs_is_explained():
 
 def test_a_broken_skip_connection_names_sizes_that_work():
     body = f"a = {DOWN}(x) b = {DOWN}(a) c = {DOWN}(b) d = Resize(c, , twice) y = Concat<axis=1>(b, d)"
-    with pytest.raises(Error, match=r"node 'y' \(Concat\).*skip connection.*work: 1x2x96x40 and 1x2x104x48$"):
+    sizes = r"work: 1x2x99x43 and 1x2x104x48 \(or, rounder, 1x2x96x40\)$"
+    with pytest.raises(Error, match=rf"node 'y' \(Concat\).*skip connection.*{sizes}"):
         imported(model_of(body, OPEN, **CONSTANTS), (1, 2, 100, 44))
 
 
@@ -128,7 +130,21 @@ def test_a_skip_connection_that_needs_odd_sizes():
 def test_real_models_at_other_sizes():
     yolox = onnx.load(model_path("onnx/yolox_nano.onnx"))
     assert imported(yolox, (2, 3, 320, 640)).outputs["output"].shape == (2, 4200, 85)
-    with pytest.raises(Error, match=r"skip connection.*1x3x320x320 and 1x3x352x352"):
+    with pytest.raises(Error, match=r"skip connection.*1x3x320x320 and 1x3x346x346.*1x3x352x352"):
         imported(yolox, (1, 3, 330, 330))
     with pytest.raises(Error, match=r"\(Reshape\).*baked in"):
         imported(onnx.load(model_path("onnx/super_resolution.onnx")), (1, 1, 448, 448))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "advice"),
+    [
+        ("caffe/googlenet.prototxt", (1, 3, 300, 300), r"\.prototxt do not fit.*size that works: 1x3x254x254$"),
+        ("caffe/googlenet.prototxt", (1, 3, 200, 600), r"size that works: 1x3x223x254$"),
+        ("caffe/googlenet.prototxt", (1, 1, 224, 224), r"'conv1/7x7_s2'.*change this layer in the \.prototxt$"),
+        ("darknet/yolov2.cfg", (1, 3, 400, 400), r"\.cfg do not fit.*1x3x384x384 and 1x3x401x401.*1x3x416x416\)$"),
+    ],
+)
+def test_a_network_with_no_exporter_gets_advice_that_fits(name, shape, advice):
+    with pytest.raises(Error, match=advice):
+        imported(read_model(model_path(name), random_weights=True), shape)

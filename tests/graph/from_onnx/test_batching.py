@@ -74,7 +74,7 @@ def test_a_constant_joined_to_each_sample_follows_the_batch_at_run_time(gpu):
 
 
 def test_a_fixed_batch_whose_samples_mix_refuses_another():
-    with pytest.raises(Error, match=r"exported for a batch of 2 and cannot take 4: node 'y' works across"):
+    with pytest.raises(Error, match=r"made for a batch of 2 and cannot take 4: node 'y' works across"):
         imported(model_with("y = Softmax<axis=0>(x)", batch=2), (4, 3, 5))
 
 

@@ -8,7 +8,8 @@ import onnx
 
 from convolt.base.arrays import Shape, format_shape
 from convolt.base.errors import Error
-from convolt.graph.from_onnx.sizing import Shapes, import_at
+from convolt.graph.from_onnx.nearby_sizes import Shapes
+from convolt.graph.from_onnx.sizing import import_at
 from convolt.graph.from_onnx.walk import Source
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node, graph_input
@@ -20,14 +21,16 @@ def import_model(model: onnx.ModelProto, shapes: Mapping[str, Shape], batched: C
 
     If the model does not take its samples one by one, no node is batched, and it runs at exactly these shapes.
     """
-    graph, obstacle = _import(Source(model), shapes, batched)
+    source = Source(model)
+    graph, obstacle = _import(source, shapes, batched)
     batch = next((shapes[name][0] for name in batched), 1)
     if obstacle is None:
         return graph if graph.batch == batch else graph.with_batch(batch)
     if graph.batch != batch:
+        remedy = f"Give the {source.text_file}" if source.text_file else "Export it again with"
         raise Error(
-            f"the model was exported for a batch of {graph.batch} and cannot take {batch}: {obstacle}. "
-            "Export it again with the batch you want"
+            f"the model was made for a batch of {graph.batch} and cannot take {batch}: {obstacle}. "
+            f"{remedy} the batch you want"
         )
     whole = {node: graph_input(name, node.shape, node.dtype, batched=False) for name, node in graph.inputs.items()}
     return replace(graph.transform(lambda node, inputs: whole.get(node) or node.with_inputs(*inputs)), batch=1)

@@ -1,23 +1,19 @@
 """Importing at sizes other than the file's, and saying what to do when they do not suit the model."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 
-from convolt.base.arrays import Shape, format_shape, round_up
+from convolt.base.arrays import Shape, format_shape
 from convolt.base.errors import Error
+from convolt.graph.from_onnx.nearby_sizes import NearbySizes, Shapes
 from convolt.graph.from_onnx.walk import LayerError, Source, Walk
 from convolt.graph.graph import Graph
-
-Shapes = Mapping[str, Shape]
 
 _EXPORT_AGAIN = (
     "Export the model again at the size you want, or with open height and width "
     "(`dynamic_shapes` or `dynamic_axes` in torch.onnx.export, `dynamic=True` in Ultralytics)"
 )
 _JOINS = ("Concat", "Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "Mean", "Where")
-_ROUND_STEPS = (2, 4, 8, 16, 32, 64, 128, 256)
-_FARTHEST_ODD_SIZE = 32
-_MOST_CHANNELS = 4  # an open axis no longer than this is no side of an image
 
 
 def import_at(source: Source, shapes: Shapes, batched: Collection[str]) -> Graph:
@@ -32,16 +28,36 @@ def import_at(source: Source, shapes: Shapes, batched: Collection[str]) -> Graph
             _check_nothing_is_baked(source, shapes, exported, original.shapes)
         return graph
     except LayerError as error:
-        if _is_skip_connection(error) and (working := _nearest_working(source, shapes, original.shapes)):
-            sizes = " and ".join(map(_describe, working))
-            advice = f"An input of {_describe(shapes)} breaks this skip connection; sizes nearby that work: {sizes}"
-        elif exported != shapes:
-            advice = _baked_advice(exported, shapes)
-        elif error.size_is_baked and any(None in (port.shape or (None,)) for port in source.inputs):
-            advice = f"The model has a size baked in, and cannot take {_describe(shapes)}. {_EXPORT_AGAIN}"
-        else:
-            raise Error(str(error)) from error
-        raise Error(f"{error}. {advice}") from None
+        advice = _advice(error, source, shapes, exported, original.shapes)
+        raise Error(f"{error}. {advice}" if advice else str(error)) from None
+
+
+def _advice(error: LayerError, source: Source, shapes: Shapes, exported: Shapes, exported_shapes: Shapes) -> str | None:
+    nearby = NearbySizes(source, shapes, exported_shapes)
+    if _is_skip_connection(error) and (working := _sizes_that_work(nearby)):
+        return f"An input of {_describe(shapes)} breaks this skip connection; {working}"
+    if source.text_file and (working := _sizes_that_work(nearby)):
+        return f"The layers of the {source.text_file} do not fit an input of {_describe(shapes)}; {working}"
+    if exported != shapes:
+        return _baked_advice(source, exported, shapes)
+    if error.size_is_baked and any(None in (port.shape or (None,)) for port in source.inputs):
+        return f"The model has a size baked in, and cannot take {_describe(shapes)}. {_remedy(source)}"
+    return None
+
+
+def _sizes_that_work(nearby: NearbySizes) -> str | None:
+    nearest = nearby.nearest()
+    if not nearest:
+        return None
+    lead = "the nearest sizes that work" if len(nearest) > 1 else "the nearest size that works"
+    rounder = " and ".join(_describe(shapes) for shapes in nearby.round() if shapes not in nearest)
+    return f"{lead}: {' and '.join(map(_describe, nearest))}" + (f" (or, rounder, {rounder})" if rounder else "")
+
+
+def _remedy(source: Source) -> str:
+    return (
+        f"Keep the file's size, or change this layer in the {source.text_file}" if source.text_file else _EXPORT_AGAIN
+    )
 
 
 def _is_skip_connection(error: LayerError) -> bool:
@@ -62,12 +78,13 @@ def _check_nothing_is_baked(source: Source, shapes: Shapes, exported: Shapes, ex
         Walk(source, exported_shapes).run(doubled)
     except LayerError as error:
         if not _is_skip_connection(error):
-            raise Error(f"{error.place} was written for one size. {_baked_advice(exported, shapes)}") from None
+            advice = _baked_advice(source, exported, shapes)
+            raise Error(f"{error.place} was written for one size. {advice}") from None
 
 
-def _baked_advice(exported: Shapes, shapes: Shapes) -> str:
+def _baked_advice(source: Source, exported: Shapes, shapes: Shapes) -> str:
     old, new = _describe(exported), _describe(shapes)
-    return f"The model has its size of {old} baked in, and cannot take {new}. {_EXPORT_AGAIN}"
+    return f"The model has its size of {old} baked in, and cannot take {new}. {_remedy(source)}"
 
 
 def _exported_shapes(source: Source, shapes: Shapes) -> dict[str, Shape]:
@@ -78,48 +95,6 @@ def _exported_shapes(source: Source, shapes: Shapes) -> dict[str, Shape]:
             sizes = zip(port.shape, shapes[port.name], strict=True)
             exported[port.name] = tuple(asked if fixed is None else fixed for fixed, asked in sizes)
     return exported
-
-
-def _nearest_working(source: Source, shapes: Shapes, exported_shapes: Shapes) -> list[Shapes]:
-    """The next smaller and next larger round sizes, or failing those, the nearest odd ones."""
-
-    def works(candidate: Shapes) -> bool:
-        try:
-            Walk(source, exported_shapes).run(candidate)
-        except Error:
-            return False
-        return True
-
-    def first_working(changes: Iterable[Mapping[int, int]]) -> list[Shapes]:
-        tried = [shapes]
-        for change in changes:
-            candidate = {name: _with_sides(shape, sides[name], change) for name, shape in shapes.items()}
-            if candidate not in tried and min(change.values(), default=0) > 0:
-                if works(candidate):
-                    return [candidate]
-                tried.append(candidate)
-        return []
-
-    sides = {port.name: _image_sides(port.shape, shapes[port.name]) for port in source.inputs}
-    sizes = {shapes[name][axis] for name, axes in sides.items() for axis in axes}
-    offsets = range(1, _FARTHEST_ODD_SIZE + 1)
-    rounded = first_working({size: size // step * step for size in sizes} for step in _ROUND_STEPS)
-    rounded += first_working({size: round_up(size, step) for size in sizes} for step in _ROUND_STEPS)
-    return rounded or [
-        found
-        for sign in (-1, 1)
-        for found in first_working({size: size + sign * offset for size in sizes} for offset in offsets)
-    ]
-
-
-def _image_sides(declared: tuple[int | None, ...] | None, shape: Shape) -> list[int]:
-    """The axes, after the batch, whose sizes the caller chose."""
-    chosen = [axis for axis in range(1, len(shape)) if declared is None or declared[axis] != shape[axis]]
-    return [axis for axis in chosen if shape[axis] > _MOST_CHANNELS]
-
-
-def _with_sides(shape: Shape, sides: Collection[int], change: Mapping[int, int]) -> Shape:
-    return tuple(change[size] if axis in sides else size for axis, size in enumerate(shape))
 
 
 def _describe(shapes: Shapes) -> str:

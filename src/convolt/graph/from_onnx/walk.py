@@ -18,6 +18,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Node, graph_input, literal, topological_order, weight
 
 _OLDEST_OPSET = 7
+_TEXT_FILES = {"caffe": ".prototxt", "darknet": ".cfg"}
 Names = MutableMapping[str, Value]
 
 
@@ -46,6 +47,8 @@ class Source:
         self.nodes = needed_nodes(model.graph)
         check_supported(self.nodes, [declared.name for declared in self.inputs])
         self.opset = _opset(model)
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.text_file = _TEXT_FILES.get(metadata.get("convolt.format", ""))  # what its user edits, having no exporter
         self.weights = {name: weight(name, value) for name, value in named_tensors(model).items()}
         self.in_constant_nodes = self.weights.keys() - {tensor.name for tensor in model.graph.initializer}
 
