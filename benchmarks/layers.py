@@ -19,11 +19,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 import convolt
 from benchmarks.measure import compile_like_the_peers, relative_error
-from benchmarks.timing import as_cuda_graph, milliseconds
+from benchmarks.timing import as_cuda_graph, queued_milliseconds
 
 RESULTS = Path(__file__).parent / "results" / "layers.json"
 KINDS = "plain", "grouped", "depthwise", "dilated", "transposed"
-_SECONDS_A_TIMING = 0.02
 
 
 @dataclass(frozen=True)
@@ -103,8 +102,8 @@ def compare(layer: Layer, engine: convolt.Engine) -> dict[str, Any]:
         t.to("cuda", torch.half, memory_format=torch.channels_last) for t in (torch.randn(layer.shape), layer.filters())
     )
     bound, peer = engine.bind(x), partial(layer.peer(), x, filters)
-    ours = milliseconds(partial(bound, torch.cuda.current_stream()), _SECONDS_A_TIMING)
-    theirs = milliseconds(as_cuda_graph(peer), _SECONDS_A_TIMING)
+    ours = queued_milliseconds(partial(bound, torch.cuda.current_stream()))
+    theirs = queued_milliseconds(as_cuda_graph(peer))
     times = {"convolt_us": round(1000 * ours, 1), "cudnn_us": round(1000 * theirs, 1), "ratio": round(theirs / ours, 2)}
     return asdict(layer) | times | {"difference": relative_error(bound.outputs, peer().float())}
 

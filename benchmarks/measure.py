@@ -2,10 +2,12 @@
 
 import os
 import statistics
+import sys
 import tempfile
 import time
+import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,8 @@ import convolt
 from benchmarks.blocks import Conv
 from benchmarks.timing import as_cuda_graph, milliseconds
 from benchmarks.workloads import make
+
+_PHASES = "exported", "built", "cuDNN ready", "torch.compile ready", "timed"
 
 
 @dataclass(frozen=True)
@@ -50,27 +54,37 @@ def compile_like_the_peers(model: Path | onnx.ModelProto, shape: tuple[int, ...]
 
 @torch.no_grad()
 def measure(name: str, with_peers: bool, shared: Shared) -> None:
+    """All workloads go from one phase to the next together. One that fails sits out the rest."""
     row: dict[str, Any] = {"name": name}
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            for variable in "CONVOLT_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR":
-                os.environ[variable] = str(Path(folder, variable))
-            _measure(row, Path(folder), with_peers, shared)
-    except Exception as error:
-        row["error"] = repr(error)[:2000]
-        shared.barrier.abort()
+    with tempfile.TemporaryDirectory() as folder:
+        for variable in "CONVOLT_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR":
+            os.environ[variable] = str(Path(folder, variable))
+        phases = _phases(row, Path(folder), with_peers, shared)
+        started = time.perf_counter()
+        for phase in _PHASES:
+            try:
+                next(phases, None)
+            except Exception:
+                row["error"] = traceback.format_exc(limit=-3)
+            if shared.barrier.wait() == 0:
+                print(f"{time.perf_counter() - started:4.0f} s  {phase}", file=sys.stderr)
     shared.rows.put(row)
 
 
-def _measure(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared) -> None:
+def _phases(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared) -> Iterator[None]:
     torch.backends.cudnn.allow_tf32 = False
     torch._inductor.config.freezing = True
     model, x = make(row["name"])
     onnx_file = export(model, x, folder / "model.onnx")
     x = x.to("cuda", torch.half, memory_format=torch.channels_last)
     stream = torch.cuda.current_stream()
+    with FlopCounterMode(display=False) as counter:
+        exact = model.cuda()(x.float())
+    row["gflop"] = round(counter.get_total_flops() / 1e9, 1)
+    model = model.to(torch.half, memory_format=torch.channels_last)
+    torch.cuda.empty_cache()
 
-    shared.barrier.wait()
+    yield
     started = time.perf_counter()
     engine = compile_like_the_peers(onnx_file, tuple(x.shape))
     bound = engine.bind(x)
@@ -79,21 +93,18 @@ def _measure(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared
     row["build_s"] = round(time.perf_counter() - started, 2)
     runs: dict[str, Callable[[], object]] = {"convolt": lambda: bound(stream=stream)}
 
-    shared.barrier.wait()
-    with shared.gpu:
-        with FlopCounterMode(display=False) as counter:
-            exact = model.cuda()(x.float())
-        row["gflop"] = round(counter.get_total_flops() / 1e9, 1)
+    yield
+    with shared.gpu:  # cuDNN picks its kernels by timing them
         torch.backends.cudnn.benchmark = with_peers
-        model = model.to(torch.half, memory_format=torch.channels_last)
         row["torch_fp16_error"] = relative_error(model(x), exact)
         if with_peers:
             runs["cudnn"] = as_cuda_graph(lambda: model(x))
             Conv.fused = True
             runs["cudnn_fused"] = as_cuda_graph(lambda: model(x))
             Conv.fused = False
+
+    yield
     if with_peers:
-        shared.barrier.wait()
         started = time.perf_counter()
         compiled = torch.compile(model)
         compiled(x)
@@ -101,14 +112,13 @@ def _measure(row: dict[str, Any], folder: Path, with_peers: bool, shared: Shared
         with shared.gpu:
             runs["torch_compile"] = as_cuda_graph(lambda: compiled(x))
 
-    shared.barrier.wait()
+    yield
     with shared.gpu:
         row["ms"] = {runner: round(milliseconds(run), 4) for runner, run in runs.items()}
         row["relative_error"] = relative_error(bound.outputs, exact)
         row["accurate"] = row["relative_error"] <= 2 * row["torch_fp16_error"] + 1e-3
         if row["ms"]["convolt"] < 1:
             row["numpy_to_numpy_ms"] = _host_milliseconds(engine, x.cpu().numpy())
-    shared.barrier.wait()
 
 
 def _host_milliseconds(engine: convolt.Engine, x: Any) -> float:

@@ -32,8 +32,6 @@ def main() -> None:
     for name in names:
         spawn.Process(target=measure, args=(name, not args.quick, shared)).start()
     rows = sorted((shared.rows.get() for _ in names), key=lambda row: names.index(row["name"]))
-    if failures := [f"{row['name']}: {row['error']}" for row in rows if "error" in row]:
-        sys.exit("\n".join(failures))
 
     results = {
         "gpu": torch.cuda.get_device_name(),
@@ -41,13 +39,15 @@ def main() -> None:
         "cpu_cores": os.cpu_count(),
         "torch": torch.__version__,
         "cudnn": torch.backends.cudnn.version(),
-        "workloads": rows,
+        "workloads": [row for row in rows if "ms" in row],
     }
     if output := args.output or (None if args.quick or args.names else RESULTS):
         output.write_text(json.dumps(results, indent=1) + "\n")
     print(markdown(results))
-    if wrong := [row["name"] for row in rows if not row["accurate"]]:
-        sys.exit(f"wrong outputs: {', '.join(wrong)}")
+    if failures := [
+        f"{row['name']}: {row.get('error', 'wrong')}" for row in rows if "error" in row or not row["accurate"]
+    ]:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

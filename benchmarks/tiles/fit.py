@@ -26,9 +26,9 @@ class Measurements:
     def misfit(self, rates: Mapping[str, float]) -> np.ndarray:
         """What matters is the order among a layer's faster tilings, so those weigh most, and a shared error little."""
         error = np.log(predict(self.counts, rates) / self.times)
-        closeness = (self.best[self.layer] / self.times) ** 2
+        closeness = (self.best[self.layer] / self.times) ** 4
         shared = (np.bincount(self.layer, closeness * error) / np.bincount(self.layer, closeness))[self.layer]
-        own = error - 0.8 * shared
+        own = error - 0.95 * shared
         return own * np.where(own < 0, 1, closeness)
 
     def regrets(self, rates: Mapping[str, float]) -> np.ndarray:

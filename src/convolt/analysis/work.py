@@ -16,6 +16,7 @@ from convolt.graph.ops.dense import DenseChain
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.matmul import MatMul
 from convolt.graph.ops.phases import PhaseFilters
+from convolt.graph.ops.separable import SeparableBlock
 from convolt.graph.ops.tower import Tower
 from convolt.kernels.view import View
 from convolt.plan.plan import Launch, Plan
@@ -64,6 +65,8 @@ def _products(node: Node) -> float:
             return _pixels(inputs[0]) * inputs[1].size
         case Tower():
             return _pixels(node) * sum(filters.size for filters in core.filters(inputs))
+        case SeparableBlock():
+            return sum(map(_products, core.as_nodes(*inputs)))
         case DenseChain():
             return _pixels(node) * sum(filters.size for filters, _, _ in core.layers(inputs[1:]))
         case MatMul():

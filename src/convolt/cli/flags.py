@@ -56,6 +56,7 @@ class Model:
     device: Device = "auto"
     target: Annotated[str | None, _flag("SM", "Build for this GPU, such as sm_90. It need not be here.")] = None
     tier: Annotated[str | None, _flag("NAME", "The kernels' tier. Default: the GPU's best.")] = None
+    tune: Annotated[bool, _flag(None, "Time the leading kernels on the GPU, and keep the fastest.", "--tune")] = False
     head: Annotated[str | None, _stage_flag("NAME", "auto, yolox, yolov5, yolov8, yolo11, end2end or class_map.")] = (
         None
     )
@@ -82,7 +83,8 @@ class Model:
         stages = {"head": head, "max_candidates": self.max_candidates, "preprocess": self._preprocess()}
         options |= {name: value for name, value in stages.items() if value is not None}
         with progress(f"Building {self.path.name}"):
-            return open_file(self.path, self._inputs(), options, self.device, self.weights, self.random_weights)
+            weights = self.weights, self.random_weights
+            return open_file(self.path, self._inputs(), options, self.device, *weights, self.tune)
 
     def files(self) -> list[Path]:
         """All that opening it may read."""

@@ -3,10 +3,12 @@
 from convolt.base.arrays import Precision
 from convolt.base.target import Target
 from convolt.graph.graph import Graph
+from convolt.kernels.separable.arrangement import arrangements
 from convolt.kernels.tower.arrangement import beats_separate_layers
 from convolt.rewrites.concats import read_both_parts
 from convolt.rewrites.dense_chains import fuse_dense_chains
 from convolt.rewrites.groups import merge_narrow_groups
+from convolt.rewrites.separable_blocks import fuse_separable_blocks
 from convolt.rewrites.shortcuts import join_shortcuts
 from convolt.rewrites.towers import fuse_towers
 from convolt.rewrites.transposed_conv import split_transposed_convs
@@ -18,4 +20,5 @@ def specialise(graph: Graph, target: Target, precision: Precision) -> Graph:
     if not uses_wgmma:
         return graph
     graph = join_shortcuts(read_both_parts(merge_narrow_groups(graph)))
+    graph = fuse_separable_blocks(graph, lambda block: bool(arrangements(block, target)))
     return fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))

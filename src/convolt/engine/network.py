@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from convolt.base.target import Target
@@ -15,6 +16,7 @@ from convolt.plan.plan import PackedWeight, Program
 if TYPE_CHECKING:
     from convolt.engine.repacking import Repacker
     from convolt.graph.graph import Graph
+    from convolt.runtime import Device
 
 SIZES_KEPT = 8
 _LADDER_STEP = 4
@@ -33,6 +35,7 @@ class Network:
     ) -> None:
         """With no `target` it is only for the CPU. A `signature` comes with the `program` that was built to it."""
         self.source, self.options, self.target = source, options, target
+        self.tuning_gpu: Device | None = None  # where set, each program is tuned on it
         self.lock = threading.RLock()  # held by a refit, and by whoever builds from the source or saves it
         self._usual_graph: Graph | None = None
         self._repacker: Repacker | None = None
@@ -89,6 +92,7 @@ class Network:
 
     def _build(self, shapes: Shapes) -> Program:
         from convolt.compiler.program import Storage, build_program
+        from convolt.engine.tuning import tuned
 
         assert self.target
         graph = self.graph(shapes)
@@ -97,7 +101,8 @@ class Network:
             for side in (self.signature.inputs, self.signature.outputs)
         )
         batches = ladder(graph.batch) if self.options.max_batch else None
-        program = build_program(graph, self.target, self.options.precision, inputs, outputs, batches)
+        build = partial(build_program, graph, self.target, self.options.precision, inputs, outputs, batches, True)
+        program = tuned(build, self.tuning_gpu) if self.tuning_gpu else build()
         for other in self._programs.values():  # sizes share most of their packed weights
             program.weights |= {name: other.weights[name] for name in program.weights.keys() & other.weights.keys()}
         return program

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from convolt.base.errors import Error
-from convolt.engine.devices import choose_target, find_gpu
+from convolt.engine.devices import choose_target, find_gpu, runs_on
 from convolt.engine.engine import Engine
 from convolt.engine.files import writing
 from convolt.engine.network import Network
@@ -41,6 +41,7 @@ def compile(
     device: str = "auto",
     target: str | None = None,
     tier: str | None = None,
+    tune: bool = False,
     preprocess: Preprocess | None = None,
     head: str | None = None,
     max_candidates: int | None = None,
@@ -60,6 +61,7 @@ def compile(
         device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the CPU only where there is no GPU.
         target: The GPU to build for, such as "sm_90". It need not be present.
         tier: The tier of kernels to use. Default: the target's best.
+        tune: Time each layer's leading kernels on the GPU, for about 20 seconds, and keep the fastest.
         preprocess: Makes the first input uint8 frames of any size, which the engine resizes and scales.
         head: "auto" or a kind of detector, to go from frames to boxes; "class_map" for a segmentation's best classes.
         max_candidates: The most boxes of a frame that go into suppression. Default: 4096.
@@ -72,7 +74,8 @@ def compile(
         raise Error(f"{model} is an engine already; open it with convolt.load")
     source = read_source(model, weights, random_weights, _examples(model, inputs))
     with _naming(model):
-        return _build(source, replace(options, inputs=inputs_by_name(inputs, _input_names(source))), gpu, device)
+        options = replace(options, inputs=inputs_by_name(inputs, _input_names(source)))
+        return _build(source, options, gpu, device, tune)
 
 
 def load(path: PathLike, device: str = "auto") -> Engine:
@@ -90,12 +93,13 @@ def open_file(
     device: str,
     weights: Path | None,
     random_weights: bool,
+    tune: bool = False,
 ) -> Engine:
     """A model or an engine. Fields of `Input` and `Options` that are given replace an engine's own.
 
     The key None in `inputs` is the model's only input.
     """
-    if is_engine_file(path) and not (inputs or options or weights or random_weights):
+    if is_engine_file(path) and not (inputs or options or weights or random_weights or tune):
         return load(path, device)
     gpu = find_gpu(device)
     source, old = _read_file(path, weights, random_weights)
@@ -107,7 +111,7 @@ def open_file(
             (name,) = inputs_by_name(Input() if key is None else {key: Input()}, _input_names(source))
             changed = Input(**{**asdict(new.inputs.get(name, Input())), **fields})
             new = replace(new, inputs={**new.inputs, name: changed})
-        return _build(source, new, gpu, device)
+        return _build(source, new, gpu, device, tune)
 
 
 def export_file(path: Path, destination: Path, weights: Path | None, random_weights: bool) -> None:
@@ -143,8 +147,12 @@ def _input_names(source: Source) -> Sequence[str]:
     return [declared.name for declared in declared_inputs(source.model)]
 
 
-def _build(source: Source, options: Options, gpu: Device | None, device: str) -> Engine:
+def _build(source: Source, options: Options, gpu: Device | None, device: str, tune: bool) -> Engine:
     network = Network(source, options, choose_target(options, gpu))
+    if tune:
+        if not (gpu and network.target and runs_on(network.target, gpu)):
+            raise Error("tuning times kernels on the GPU that they are built for, and none is here; leave `tune` out")
+        network.tuning_gpu = gpu
     network.main_program()
     return _start(network, gpu, device)
 

@@ -17,6 +17,7 @@ from convolt.kernels.pad.lowering import lower_pad
 from convolt.kernels.pool.lowering import lower_pool
 from convolt.kernels.reduce.lowering import lower_reduce
 from convolt.kernels.resize.lowering import lower_resize
+from convolt.kernels.separable.lowering import lower_separable
 from convolt.kernels.softmax.lowering import lower_softmax
 from convolt.kernels.topk.lowering import lower_topk
 from convolt.kernels.tower.lowering import lower_tower
@@ -24,6 +25,7 @@ from convolt.kernels.tower.lowering import lower_tower
 FAMILIES: tuple[Family, ...] = (
     lower_tower,
     lower_dense,
+    lower_separable,
     lower_depthwise,
     lower_conv_hopper,
     lower_conv_fma,

@@ -100,13 +100,13 @@ def board_blocks(node: Node) -> int:
 
 
 def arrangements(node: Node, target: Target) -> list[Arrangement]:
-    """Those that fit, the fastest first."""
+    """Those that fit, the fastest first. In a tie, small teams win: they also suit a run with a smaller batch."""
     if target.tier != "hopper" or _width(node) > _MOST_WIDTH or node.inputs[0].shape[1] > _width(node):
         return []
     per_board = board_blocks(node)
     shapes = [(1, 1), (1, 2)] if per_board == 1 else [(per_board // n, n) for n in (1, 2, 3) if per_board % n == 0]
     every = (Arrangement(node, target, teams, *shape) for teams, shape in product(range(1, 7), shapes))
-    return sorted((each for each in every if each.fits), key=lambda each: each.cycles)
+    return sorted((each for each in every if each.fits), key=lambda each: (each.cycles, each.boards))
 
 
 def beats_separate_layers(node: Node, target: Target) -> bool:

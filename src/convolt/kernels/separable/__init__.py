@@ -1,0 +1,1 @@
+"""Expansion, depthwise convolution and projection in one launch, on Hopper."""

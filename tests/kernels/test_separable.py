@@ -1,0 +1,41 @@
+"""Mobile blocks, from the rewrite that finds them to the kernel that runs them. Small integers keep all exact."""
+
+import pytest
+
+from convolt.graph.ops.conv import Conv
+from convolt.graph.ops.elementwise import apply
+from tests.support.integer_cases import PIXELS, PLANES, Cases
+
+
+def block(cases, x, wide, outputs, stride=1, pads=((1, 1), (1, 1)), residual=False):
+    def biased(y):
+        return apply("add", y, cases.constant((1, y.shape[1], 1, 1)))
+
+    def relu6(y):
+        return apply("minimum", apply("relu", biased(y)), 6)
+
+    y = relu6(cases.conv(x, wide, (1, 1), Conv())) if wide else x
+    y = relu6(cases.conv(y, y.shape[1], (3, 3), Conv((stride, stride), *pads, groups=y.shape[1])))
+    y = biased(cases.conv(y, outputs, (1, 1), Conv()))
+    return apply("add", y, x) if residual else y
+
+
+@pytest.mark.parametrize(("batch", "side"), [(3, 19), pytest.param(16, 75, marks=pytest.mark.gpu)])
+def test_a_block_is_one_launch(gpu, batch, side):
+    cases = Cases(batch)
+    cases.output(block(cases, cases.input((24, side, side + 2)), 144, 24, residual=True))
+    cases.output(block(cases, cases.input((16, side + 14, side)), 96, 24, stride=2))
+    cases.output(block(cases, cases.input((32, side, side)), None, 16))
+    cases.output(block(cases, cases.input((80, side, 9)), None, 40, stride=2, pads=((0, 0), (1, 1))), PLANES)
+    cases.output(block(cases, cases.input((8, side, 7), PLANES), 72, 8, residual=True), PIXELS)
+    assert [summary.split()[1] for summary in cases.check(batches=[batch, 1], rewrite=True)] == ["separable"] * 5
+
+
+def test_layers_stay_apart_if_their_weights_do_not_fit_or_a_wide_tensor_is_needed(gpu):
+    cases = Cases(1)
+    cases.output(block(cases, cases.input((64, 7, 7)), 576, 64), PLANES)
+    shared = apply("relu", cases.conv(cases.input((8, 7, 7)), 16, (1, 1), Conv()))
+    cases.output(shared)
+    cases.output(block(cases, shared, None, 8))
+    kinds = sorted(summary.split()[1] for summary in cases.check(rewrite=True) if summary != "copy")
+    assert kinds == ["conv", "conv", "conv", "conv", "separable"]
