@@ -1,7 +1,7 @@
 """Random networks agree with ONNX Runtime: in NumPy for many seeds, and through the real kernels for fewer."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -70,9 +70,13 @@ class Case:
 @pytest.mark.parametrize("seed", range(200))
 def test_rewrites_and_layouts_keep_the_meaning(seed, monkeypatch):
     case, target = Case.drawn(seed, monkeypatch, most_steps=12), Target.named("sm_90")
-    graph = import_model(case.model, {name: port.shape for name, port in case.inputs.items()}, list(case.inputs))
-    graph = specialise(optimise(graph), target, case.precision)
-    assert graph.batch == case.batch
+    imported = import_model(case.model, {name: port.shape for name, port in case.inputs.items()}, list(case.inputs))
+    graph = optimise(imported)
+    layers = sorted({name for node in graph.nodes for name in node.layers})
+    if seed % 4 == 0:
+        graph = optimise(replace(imported, keep_fp32=frozenset(layers[seed % 3 :: 5])))
+    graph = specialise(graph, target, case.precision)
+    assert graph.batch == (case.batch if graph.inputs["x0"].batched else 1)
     assert graph.first_node_mixing_samples() is None
     assert all(node.layers for node in graph.nodes if node.inputs)
     inputs = {name: Port(name, port.shape, port.dtype, port.layout, True) for name, port in case.inputs.items()}
@@ -82,7 +86,7 @@ def test_rewrites_and_layouts_keep_the_meaning(seed, monkeypatch):
     arrays = case.arrays(case.batch)
     case.check(arrays, interpret(graph, case.precision, inputs, outputs, arrays).values())
     plan, _ = make_plan(graph, target, case.precision, inputs, outputs, WeightStore(), lambda launch: 0)
-    assert plan.launches
+    assert all(launch.threads <= 1024 and launch.shared_bytes <= target.shared_bytes for launch in plan.launches)
 
 
 @pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.gpu) for seed in range(10, 310))])

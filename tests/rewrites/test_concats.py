@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,8 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import graph_input
 from convolt.graph.ops.elementwise import apply
 from convolt.graph.ops.views import Concat, Slice
-from convolt.rewrites.concats import join_whole_tensors
+from convolt.rewrites.concats import join_whole_tensors, read_both_parts
+from tests.support.onnx_text import imported, kernels, model_of, noise
 
 X = graph_input("x", (2, 8, 3), "float32", True)
 A, B = apply("abs", X), apply("negate", X)
@@ -35,3 +38,9 @@ def test_slices_give_way_to_whole_tensors(parts, joined):
     assert widths == ([joined] if joined else [])
     inputs = {"x": np.random.default_rng(0).normal(size=X.shape)}
     np.testing.assert_equal(rewritten.evaluate(inputs), graph.evaluate(inputs))
+
+
+@pytest.mark.parametrize(("kept", "kernel"), [("", "JoinedConv"), ("joined", "Conv"), ("y", "Conv")])
+def test_a_layer_kept_in_float32_stays_out_of_a_joined_convolution(kept, kernel):
+    model = model_of("joined = Concat<axis=1>(x, x) y = Conv(joined, w)", (8, 64, 128, 128), w=noise(8, 128, 1, 1))
+    assert kernels(read_both_parts(replace(imported(model), keep_fp32=frozenset(kept.split())))) == {kernel: 1}

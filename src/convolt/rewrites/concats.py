@@ -6,7 +6,7 @@ from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_variants import JoinedConv
 from convolt.graph.ops.elementwise import WithEpilogue, split_epilogue
 from convolt.graph.ops.views import Concat, Repeat, Reshape, Slice, Transpose
-from convolt.rewrites.driver import IsPrivate, layers_of, rewrite
+from convolt.rewrites.driver import IsPrivate, layers_of, rewrite, rewrite_in_fp16
 
 _WORTH_FREEING = 2**24  # elements
 _LARGEST_FILTER = 7
@@ -57,7 +57,7 @@ def _is_computed(node: Node) -> bool:
 
 def read_both_parts(graph: Graph) -> Graph:
     """As a view, a large concatenation holds room for its late part from the moment that the early one is made."""
-    return rewrite(graph, lambda node, private: None if graph.is_kept_in_fp32(node) else _as_joined_conv(node, private))
+    return rewrite_in_fp16(graph, _as_joined_conv)
 
 
 def _as_joined_conv(node: Node, is_private: IsPrivate) -> Node | None:

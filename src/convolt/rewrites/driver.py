@@ -35,6 +35,16 @@ def rewrite(graph: Graph, rule: LocalRule) -> Graph:
     return graph.transform(change)
 
 
+def rewrite_in_fp16(graph: Graph, rule: LocalRule) -> Graph:
+    """For a rule whose result suits only the float16 kernels, and so must cover no layer that is kept in float32."""
+
+    def unless_kept(node: Node, is_private: IsPrivate) -> Node | None:
+        replacement = rule(node, is_private)
+        return None if replacement and graph.is_kept_in_fp32(replacement) else replacement
+
+    return rewrite(graph, unless_kept)
+
+
 def layers_of(nodes: Iterable[Node]) -> tuple[str, ...]:
     """What a node covers if it stands for all of these."""
     return tuple(dict.fromkeys(name for node in nodes for name in node.layers))

@@ -9,7 +9,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Node, Op
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.elementwise import WithEpilogue, split_epilogue
-from convolt.rewrites.driver import rewrite
+from convolt.rewrites.driver import rewrite_in_fp16
 
 _ALIGNMENT, _WIDE, _VERY_WIDE = 8, 32, 64  # channels
 _MOST_MERGED = 32  # past this, multiplying the zeros costs more than narrow groups do
@@ -36,7 +36,7 @@ class MergeGroups(Op):
 
 
 def merge_narrow_groups(graph: Graph) -> Graph:
-    return rewrite(graph, lambda node, _: None if graph.is_kept_in_fp32(node) else _merged(node))
+    return rewrite_in_fp16(graph, lambda node, _: _merged(node))
 
 
 def _merged(node: Node) -> Node | None:

@@ -7,17 +7,13 @@ from convolt.graph.ops.conv_variants import JoinedConv
 from convolt.graph.ops.elementwise import WithEpilogue, split_epilogue
 from convolt.graph.ops.formula import Formula
 from convolt.graph.ops.views import Concat, Slice
-from convolt.rewrites.driver import IsPrivate, layers_of, rewrite
+from convolt.rewrites.driver import IsPrivate, layers_of, rewrite_in_fp16
 
 _WORTH_NOT_STORING = 2**21  # elements; a smaller shortcut runs beside the block and costs no time
 
 
 def join_shortcuts(graph: Graph) -> Graph:
-    def join(node: Node, is_private: IsPrivate) -> Node | None:
-        joined = _with_shortcut_inside(node, is_private)
-        return None if joined and graph.is_kept_in_fp32(joined) else joined
-
-    return rewrite(graph, join)
+    return rewrite_in_fp16(graph, _with_shortcut_inside)
 
 
 def _with_shortcut_inside(node: Node, is_private: IsPrivate) -> Node | None:
