@@ -97,7 +97,9 @@ def choose_formats(graph: Graph, precision: Precision, input_strides: dict[Node,
         else:
             order = _inherited_order(node, formats)
         dtype = "float16" if node in halves else node.dtype
-        is_padded = order == _CHANNELS_LAST and (node in feeding or (is_convolution(node) and _is_raw_head(node, graph)))
+        is_padded = order == _CHANNELS_LAST and (
+            node in feeding or (is_convolution(node) and _is_raw_head(node, graph))
+        )
         formats[node] = Format(dtype, order, padded=is_padded)
     return formats
 
