@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from convolt.base.errors import Error
-from convolt.cli import diagnosis, printing
+from convolt.cli import diagnosis, printing, serve
 from convolt.cli.flags import AsJson, Device, Model, ModelPath, Names, RandomWeights, Weights, takes_model
 
 app = typer.Typer(
@@ -106,6 +106,7 @@ def inspect(model: Model, as_json: AsJson = False) -> None:
 app.command()(diagnosis.bench)
 app.command()(diagnosis.profile)
 app.command()(diagnosis.verify)
+app.command()(serve.serve)
 
 
 @app.command()

@@ -1,0 +1,37 @@
+"""The `serve` command."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convolt.base.errors import Error
+from convolt.cli.flags import Model, Names, takes_model
+
+
+@takes_model
+def serve(
+    model: Model,
+    more: Annotated[list[Path] | None, typer.Argument(metavar="[MODEL...]", help="More to serve.")] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    max_wait_ms: Annotated[float, typer.Option(min=0, help="How long a request waits for others to run with.")] = 1.0,
+    max_queue: Annotated[int, typer.Option(min=1, help="The most requests under way for a model.")] = 256,
+    max_body_mib: Annotated[int, typer.Option(min=1, help="The largest request.")] = 64,
+    watch: Annotated[bool, typer.Option("--watch", help="Take new weights when a model's file changes.")] = False,
+    names: Names = None,
+) -> None:
+    """Answer HTTP requests in the Open Inference Protocol. CONVOLT_TOKEN, if set, is required as a bearer token."""
+    if not all(map(find_spec, ("prometheus_client", "starlette", "uvicorn"))):
+        raise Error("serving needs Starlette and Uvicorn; install them with: pip install 'convolt[serve]'")
+    from convolt.serving import server
+    from convolt.serving.served import Limits
+    from convolt.vision.names import read_names
+
+    if more and model.weights:
+        raise Error("--weights fits one model; put each model's weights beside it, or build engines first")
+    files = [model, *(replace(model, path=path) for path in more or ())]
+    limits = Limits(max_wait_ms, max_queue, max_body_mib << 20)
+    server.serve(files, host, port, limits, read_names(names) if names else None, watch)
