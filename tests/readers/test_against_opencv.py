@@ -42,6 +42,18 @@ def seeded_layers(path, roles):
     return {layer: {role: arrays[role] for role in roles if role in arrays} for layer, arrays in layers.items()}
 
 
+def run_well_inside_float16(model, x):
+    """The model's output. On the way, the seeded weights must keep every activation far from both ends of float16."""
+    products = [node.output[0] for node in model.graph.node if node.op_type in ("Conv", "Gemm")]
+    (output,) = model.graph.output
+    inner = [name for name in products if name != output.name]
+    model.graph.output.extend(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in inner)
+    results = dict(zip([output.name, *inner], run_onnx(model, x), strict=True))
+    assert max(abs(results[name]).max() for name in products) < 65504 / 255  # so pixels from 0 to 255 fit too
+    assert min(results[name].std() for name in products) > 0.02
+    return results[output.name]
+
+
 def run_opencv(net, x):
     net.setInput(x)
     return net.forward(net.getUnconnectedOutLayersNames())
@@ -67,7 +79,7 @@ def test_caffe(name, weights):
     weights.write_bytes(caffemodel(layers))
     del layers
 
-    y = run_onnx(read_model(path, weights=weights), x)
+    y = run_well_inside_float16(read_model(path, weights=weights), x)
     (expected,) = run_opencv(cv2.dnn.readNetFromCaffe(str(deploy), str(weights)), x)
     assert relative_error(y, expected) < 1e-4
     assert y.std() > 0.1 * abs(y.mean())
@@ -80,7 +92,7 @@ def test_darknet(name, weights):
     weights.write_bytes(darknet_weights(array for arrays in layers.values() for array in arrays.values()))
     assert weights.stat().st_size == 20 + 4 * FLOATS[name]
 
-    (y,) = run_onnx(read_model(path, weights=weights), x)
+    (y,) = run_well_inside_float16(read_model(path, weights=weights), x)
     expected = np.concatenate(run_opencv(cv2.dnn.readNetFromDarknet(str(path), str(weights)), x))
     tolerance = 1e-3  # OpenCV's batch norm has an epsilon of 1e-6
     if y.ndim == 1:
@@ -91,14 +103,3 @@ def test_darknet(name, weights):
     is_kept = expected[:, 5:] > 0  # OpenCV multiplies by the objectness, and zeroes low scores
     np.testing.assert_allclose((y[:, 4:5] * y[:, 5:])[is_kept], expected[:, 5:][is_kept], atol=tolerance)
     assert is_kept.any() or "yolov2" in name  # a softmax over 80 random classes leaves only low scores
-
-
-@pytest.mark.parametrize("name", cases(""))
-def test_random_weights_keep_every_activation_well_inside_float16(name):
-    model = read_model(model_path(name), random_weights=True)
-    products = [node.output[0] for node in model.graph.node if node.op_type in ("Conv", "Gemm")]
-    model.graph.ClearField("output")
-    model.graph.output.extend(onnx.helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, None) for x in products)
-    activations = run_onnx(model, noise(*WEIGHTLESS[name]))
-    assert max(abs(x).max() for x in activations) < 65504 / 255  # so pixels from 0 to 255 fit too
-    assert min(x.std() for x in activations) > 0.02

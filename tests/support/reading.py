@@ -1,5 +1,7 @@
 """Running and looking at the ONNX that a reader yields."""
 
+import copy
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -22,12 +24,14 @@ def stored(model):
 
 def run_onnx(model, *inputs):
     """ONNX Runtime's outputs (the array itself if there is one), for inputs of any size."""
-    model = onnx.ModelProto.FromString(model.SerializeToString())
+    model = copy.deepcopy(model)
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         value.type.tensor_type.ClearField("shape")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 2
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # other tests share the cores
+    options.add_session_config_entry("session.disable_prepacking", "1")  # it runs once
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     outputs = session.run(None, {value.name: x for value, x in zip(session.get_inputs(), inputs, strict=True)})

@@ -141,7 +141,11 @@ def test_real_models_at_other_sizes():
     [
         ("caffe/googlenet.prototxt", (1, 3, 300, 300), r"\.prototxt do not fit.*size that works: 1x3x254x254$"),
         ("caffe/googlenet.prototxt", (1, 3, 200, 600), r"size that works: 1x3x223x254$"),
-        ("caffe/googlenet.prototxt", (1, 1, 224, 224), r"'conv1/7x7_s2'.*change this layer in the \.prototxt$"),
+        (
+            "caffe/googlenet.prototxt",
+            (1, 1, 224, 224),
+            r"'conv1/7x7_s2'.*takes 1x3x224x224; check the number of channels",
+        ),
         ("darknet/yolov2.cfg", (1, 3, 400, 400), r"\.cfg do not fit.*1x3x384x384 and 1x3x401x401.*1x3x416x416\)$"),
     ],
 )

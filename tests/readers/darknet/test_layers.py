@@ -201,3 +201,10 @@ def test_bad_files_are_explained(layers, floats, message, read):
 def test_a_file_with_no_darknet_header_is_refused(read):
     with pytest.raises(Error, match=r"does not start as a Darknet \.weights file"):
         read(COPY, X.shape, version=np.frombuffer(b"<!DOCTYPE ht", np.int32))
+
+
+def test_a_size_in_the_file_that_breaks_a_route_names_sizes_that_work(read):
+    layers = "[maxpool] size=1 stride=1 [maxpool] size=32 stride=32 [upsample] stride=32 [route] layers=0,2"
+    sizes = "use width=96 and height=64, or width=128 and height=64$"
+    with pytest.raises(Error, match=rf"\[route\].*do not fit together.*size in \[net\] is the cause, so {sizes}"):
+        read(layers, (1, 3, 64, 100))

@@ -37,6 +37,10 @@ class NearbySizes:
         self._sides = list(dict.fromkeys(self._side_at.values()))
         self._verdicts = {tuple(side.asked for side in self._sides): False}
 
+    @property
+    def has_sides(self) -> bool:
+        return bool(self._sides)
+
     def round(self) -> list[Shapes]:
         """The next smaller and the next larger multiples of a power of two that work."""
         return list(map(self._shapes_at, self._round()))

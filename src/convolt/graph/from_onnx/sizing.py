@@ -38,6 +38,8 @@ def _advice(error: LayerError, source: Source, shapes: Shapes, exported: Shapes,
         return f"An input of {_describe(shapes)} breaks this skip connection; {working}"
     if source.text_file and (working := _sizes_that_work(nearby)):
         return f"The layers of the {source.text_file} do not fit an input of {_describe(shapes)}; {working}"
+    if exported != shapes and not nearby.has_sides:
+        return f"The model takes {_describe(exported)}; check the number of channels and the order of the axes"
     if exported != shapes:
         return _baked_advice(source, exported, shapes)
     if error.size_is_baked and any(None in (port.shape or (None,)) for port in source.inputs):

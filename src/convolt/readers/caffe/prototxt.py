@@ -1,5 +1,6 @@
 """From the text of a .prototxt to the layers that inference runs, whichever syntax they were written in."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from convolt.base.errors import Error
 from convolt.readers.caffe.schema import V1_TYPES, enum_name, new_message
 
 _DATA_TYPES = ("Input", "Data", "DummyData", "HDF5Data", "ImageData", "MemoryData", "WindowData", "Python")
+_STRING_OR_COMMENT = re.compile(r"""(["']).*?\1|#.*""")
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,8 @@ def parse_prototxt(text: str, known_types: Collection[str]) -> Prototxt:
     try:
         prototxt = _select_layers(text_format.Parse(text, new_message("Net")))
     except text_format.ParseError as error:
-        if "has no field named" in str(
-            error
-        ):  # an unknown layer brings unknown options, and is the better thing to name
+        # An unknown layer brings unknown options, and is the better thing to name.
+        if "has no field named" in str(error):
             _refuse_unknown_layers(_parse_leniently(text), known_types)
         raise Error(_explain(error, text)) from None
     _refuse_unknown_layers(prototxt.layers, known_types)
@@ -65,8 +66,14 @@ def _explain(error: text_format.ParseError, text: str) -> str:
     message = str(error).split(" : ", 1)[-1]
     _, is_unknown, option = message.partition("has no field named ")
     if is_unknown:
-        return f"line {line}: unknown or unsupported option {option.rstrip('.')}"
+        hint = "" if _braces_pair_up(text) else "; the file's braces do not pair up, so look for one before this line"
+        return f"line {line}: unknown or unsupported option {option.rstrip('.')}{hint}"
     return f"line {line}: syntax error: {message[-200:]}"
+
+
+def _braces_pair_up(text: str) -> bool:
+    code = _STRING_OR_COMMENT.sub("", text)
+    return code.count("{") == code.count("}")
 
 
 def _refuse_unknown_layers(layers: list[Layer], known_types: Collection[str]) -> None:

@@ -4,14 +4,17 @@ from pathlib import Path
 
 import onnx
 
+from convolt.base.arrays import Shape, round_up
 from convolt.base.errors import Error
 from convolt.readers.builder import Builder
 from convolt.readers.darknet.cfg import Section, parse_cfg
 from convolt.readers.darknet.layers import LAYERS
-from convolt.readers.darknet.network import Network
-from convolt.readers.darknet.weights import WeightsFile
+from convolt.readers.darknet.network import Network, known_sizes
+from convolt.readers.darknet.weights import BlankWeights, WeightsFile
 from convolt.readers.files import blaming, read_text
 from convolt.readers.random_weights import RandomWeights
+
+_USUAL_STRIDES = (32, 64)
 
 
 def read_darknet(path: Path, weights_path: Path | None) -> onnx.ModelProto:
@@ -23,11 +26,12 @@ def read_darknet(path: Path, weights_path: Path | None) -> onnx.ModelProto:
             raise Error(f"unknown or unsupported layers: {', '.join(unknown)}")
         weights = WeightsFile(builder, weights_path) if weights_path else RandomWeights(builder)
         net = _start_network(builder, weights, header)
-        for index, section in enumerate(sections):
-            with blaming(f"layer {index} [{section.kind}] at line {section.line}"):
-                with builder.layer(f"{section.kind}_{index}"):
-                    net.layers.append(LAYERS[section.kind](net, section))
-                section.refuse_unread_options()
+        try:
+            _add_layers(net, sections)
+        except Error as error:
+            if sizes := _round_sizes_that_work(text, known_sizes(net.input)):
+                raise Error(f"{error}; the size in [net] is the cause, so use {', or '.join(sizes)}") from None
+            raise
         if isinstance(weights, WeightsFile):
             weights.check_count()
         else:
@@ -44,3 +48,31 @@ def _start_network(builder: Builder, weights: WeightsFile | RandomWeights, heade
         header.refuse_unread_options()
     metadata = {"convolt.format": "darknet", "convolt.resize": resize}
     return Network(builder, weights, builder.input("input", shape), metadata=metadata)
+
+
+def _add_layers(net: Network, sections: list[Section]) -> None:
+    for index, section in enumerate(sections):
+        with blaming(f"layer {index} [{section.kind}] at line {section.line}"):
+            with net.builder.layer(f"{section.kind}_{index}"):
+                net.layers.append(LAYERS[section.kind](net, section))
+            section.refuse_unread_options()
+
+
+def _round_sizes_that_work(text: str, shape: Shape) -> list[str]:
+    """Darknet's users change the input size by editing the file, where it can break a route or a reorg."""
+    *leading, height, width = shape
+    for stride in _USUAL_STRIDES:
+        below = height // stride * stride, width // stride * stride
+        above = round_up(height, stride), round_up(width, stride)
+        if below != above and (working := [size for size in (below, above) if _works(text, (*leading, *size))]):
+            return [f"width={size[1]} and height={size[0]}" for size in working]
+    return []
+
+
+def _works(text: str, shape: Shape) -> bool:
+    builder = Builder()
+    try:
+        _add_layers(Network(builder, BlankWeights(builder), builder.input("input", shape)), parse_cfg(text)[1:])
+    except Error:
+        return False
+    return min(shape) > 0

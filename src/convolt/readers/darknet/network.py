@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from convolt.base.errors import Error
 from convolt.readers.builder import Builder, Tensor
 from convolt.readers.darknet.cfg import Section
-from convolt.readers.darknet.weights import WeightsFile
+from convolt.readers.darknet.weights import BlankWeights
 from convolt.readers.random_weights import RandomWeights
 
 
 @dataclass
 class Network:
     builder: Builder
-    weights: WeightsFile | RandomWeights
+    weights: BlankWeights | RandomWeights
     input: Tensor
     layers: list[Tensor] = field(default_factory=list)  # each layer's output so far
     heads: list[Tensor] = field(default_factory=list)  # those of them that are decoded boxes

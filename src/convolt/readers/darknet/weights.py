@@ -12,19 +12,31 @@ from convolt.readers.builder import Builder, Tensor
 from convolt.readers.files import missing_weights, read_bytes
 
 
-class WeightsFile:
+class BlankWeights:
+    """Zeros that take no memory, for when only the shapes matter."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def draw(self, role: str, shape: Shape) -> Tensor:
+        self._builder.reserve(shape)
+        return self._builder.constant(role, np.broadcast_to(np.float32(0), shape))
+
+
+class WeightsFile(BlankWeights):
     def __init__(self, builder: Builder, path: Path) -> None:
-        self._builder, self._path = builder, path
+        super().__init__(builder)
+        self._path = path
         self._exists = path.exists()
         self._floats = _read_floats(path) if self._exists else np.empty(0, np.float32)
         self._needed = 0
 
     def draw(self, role: str, shape: Shape) -> Tensor:
         """The next floats. Past the end it goes on counting, so that `check_count` can say how many are needed."""
-        self._builder.reserve(shape)
         start, self._needed = self._needed, self._needed + math.prod(shape)
         if self._needed > len(self._floats):
-            return self._builder.constant(role, np.broadcast_to(np.float32(0), shape))
+            return super().draw(role, shape)
+        self._builder.reserve(shape)
         return self._builder.constant(role, self._floats[start : self._needed].reshape(shape))
 
     def check_count(self) -> None:
