@@ -13,9 +13,23 @@ def compiled(name, inputs, **options):
     return convolt.compile(model_path(name), inputs, random_weights=True, **options)
 
 
+@pytest.fixture
+def front_end_only(monkeypatch, tmp_path_factory):
+    """NVRTC checks each kernel, static assertions included, but makes no code: nothing here would run it."""
+    from cuda.bindings import nvrtc
+
+    compile_program = nvrtc.nvrtcCompileProgram
+
+    def check_program(program, count, options):
+        return compile_program(program, count + 1, [*options, b"-fdevice-syntax-only"])
+
+    monkeypatch.setattr(nvrtc, "nvrtcCompileProgram", check_program)
+    monkeypatch.setenv("CONVOLT_CACHE", str(tmp_path_factory.getbasetemp() / "empty-kernels"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WEIGHTLESS)
-def test_it_builds_for_hopper_at_its_own_size(name, no_gpu):
+def test_it_builds_for_hopper_at_its_own_size(name, no_gpu, front_end_only):
     shape = (1, 3, 500, 356) if name == "caffe/fcn_alexnet.prototxt" else None  # a training net states no size
     engine = compiled(name, shape, target="sm_90", device="cpu")
     assert engine.tier == "hopper"
