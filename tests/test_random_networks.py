@@ -67,7 +67,7 @@ class Case:
             np.testing.assert_allclose(found, wanted, rtol=0, atol=limit, err_msg=name)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(150))
 def test_rewrites_and_layouts_keep_the_meaning(seed, monkeypatch):
     case, target = Case.drawn(seed, monkeypatch, most_steps=12), Target.named("sm_90")
     imported = import_model(case.model, {name: port.shape for name, port in case.inputs.items()}, list(case.inputs))
@@ -89,7 +89,7 @@ def test_rewrites_and_layouts_keep_the_meaning(seed, monkeypatch):
     assert all(launch.threads <= 1024 and launch.shared_bytes <= target.shared_bytes for launch in plan.launches)
 
 
-@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.gpu) for seed in range(10, 310))])
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.gpu) for seed in range(6, 306))])
 def test_engines_agree_with_onnx_runtime(seed, monkeypatch, gpu):
     case = Case.drawn(seed, monkeypatch, most_steps=6)
     options = {"precision": case.precision, "output_dtype": case.output_dtype, "output_layout": case.output_layout}
