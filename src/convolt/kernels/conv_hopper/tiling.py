@@ -49,6 +49,8 @@ class Tiling:
     def loader_registers(self) -> int:
         """Beside a large tile, the loaders are a whole warpgroup that keeps only so many. 0 if all share alike."""
         is_tight = self.sums > 96 and self.warpgroups * self.teams * self.resident == 2
+        # The assembler wants a single product to fit in the registers that a thread starts with.
+        is_tight &= self.resident == 1 or self.blocks > 1
         return 40 if is_tight and not self.fold else 0
 
     @property
