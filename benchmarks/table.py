@@ -1,4 +1,4 @@
-"""Rewrite the tables in the README and the docs from the committed results: python -m benchmarks.table"""
+"""Rewrite the tables and the chart in the docs from the committed results: python -m benchmarks.table"""
 
 import json
 import re
@@ -6,10 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.chart import bar_chart
+
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results" / "workloads.json"
+CHART = ROOT / "docs" / "ratios.svg"
 PEERS = {"cudnn": "cuDNN", "cudnn_fused": "cuDNN fused", "torch_compile": "torch.compile"}
-CEILING_TFLOPS = 800  # a large float16 matrix product on an H100
+CEILING_TFLOPS = 800  # a large float16 matrix product on an H100 or H200
 
 Row = dict[str, Any]
 
@@ -55,6 +58,12 @@ def with_fresh_table(page: str) -> str:
     return re.sub(r"(?s)(<!-- results -->\n).*?(<!-- end -->)", lambda found: f"{found[1]}{table}\n{found[2]}", text)
 
 
+def fresh_chart() -> str:
+    rows = json.loads(RESULTS.read_text())["workloads"]
+    return bar_chart({row["name"]: _best_peer(row) / row["ms"]["convolt"] for row in rows})
+
+
 if __name__ == "__main__":
+    CHART.write_text(fresh_chart())
     for name in PAGES:
         (ROOT / name).write_text(with_fresh_table(name), encoding="utf-8")

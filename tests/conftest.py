@@ -7,6 +7,9 @@ import pytest
 from tests.emulator.control import has_real_gpu, load_emulator
 from tests.emulator.toolchain import CACHE
 
+# Before any test imports ONNX Runtime, which would otherwise contact its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 def pytest_configure():
     os.environ["CONVOLT_CACHE"] = str(CACHE / "convolt")

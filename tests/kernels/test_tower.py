@@ -159,3 +159,11 @@ def test_a_few_large_boards_take_the_convolution_kernels(batch, board, width, ex
     graph = optimise(network.graph({"y": network.trunk("post_activation")}))
     fused = fuse_towers(graph, lambda tower: arrangement.beats_separate_layers(tower, Target.named("sm_90")))
     assert any(isinstance(node.op, Tower) for node in fused.nodes) == expected
+
+
+@pytest.mark.parametrize("board", [(8, 8), (11, 11), (13, 13), (15, 15)])
+def test_no_arrangement_has_more_threads_than_a_block(board):
+    network = Network(300, 16, board, 16)
+    graph = fuse_towers(optimise(network.graph({"y": network.conv(network.conv(network.input))})), lambda _: True)
+    options = arrangement.arrangements(graph.outputs["y"], Target.named("sm_90"))
+    assert 0 < max(128 * option.teams * option.warpgroups for option in options) <= 1024

@@ -24,7 +24,7 @@ def invoke(*arguments):
 
 def succeed(*arguments):
     code, printed = invoke(*arguments)
-    assert code == 0
+    assert code == 0, code
     return printed
 
 

@@ -32,7 +32,7 @@ _stage_flag = functools.partial(_flag, panel="Before and after the network")
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .onnx, .prototxt or .cfg model, or an engine.")]
 Weights = Annotated[Path | None, _flag("FILE", "A .caffemodel or .weights file. Default: the one of the same stem.")]
 RandomWeights = Annotated[bool, _flag(None, "Seed the weights of a .prototxt or .cfg, for timing.", "--random-weights")]
-Device = Annotated[str, _flag("DEVICE", "auto (the default), cpu, cuda or cuda:N.")]
+Device = Annotated[str, _flag("DEVICE", "auto (the default), cpu, cuda or cuda:N.", "--device")]
 Names = Annotated[Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Against = Annotated[str | None, typer.Option(metavar="onnxruntime", help="Also time that, host to host.")]

@@ -30,8 +30,17 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+@cache
+def _capabilities() -> list[int]:
+    version()  # says what to install if NVRTC is missing
+    return list(_library().nvrtcGetSupportedArchs()[1])
+
+
 def compile_kernel(source: KernelSource, target: Target) -> Compiled:
     nvrtc = _library()
+    if target.capability not in _capabilities():
+        known = ", ".join(f"sm_{capability}" for capability in _capabilities())
+        raise Error("NVRTC {}.{} cannot build for {}; it knows {}".format(*version(), target.name, known))
     options = [f"-arch={target.architecture}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
     if version() >= (12, 9):
         options.append("--no-cache")  # else NVRTC initialises the driver and keeps a cache of its own

@@ -1,14 +1,24 @@
 """Orders a problem's tilings by the time that the cost model expects."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
 
 from convolt.base.target import Target
 from convolt.kernels.conv_hopper.candidates import candidates
 from convolt.kernels.conv_hopper.cost import microseconds
 from convolt.kernels.conv_hopper.problem import Problem
-from convolt.kernels.conv_hopper.tiling import Schedule
+from convolt.kernels.conv_hopper.tiling import Schedule, Tiling
 
 
 @lru_cache(maxsize=256)
 def ranked(problem: Problem, target: Target) -> list[Schedule]:
-    return sorted(candidates(problem, target), key=microseconds)
+    schedules = {schedule.tiling: schedule for schedule in candidates(problem, target)}
+    by_cost = sorted(schedules, key=lambda tiling: microseconds(schedules[tiling], "order"))
+    return [schedules[tiling] for tiling in dict.fromkeys(_or_its_twin(tiling, schedules) for tiling in by_cost)]
+
+
+def _or_its_twin(tiling: Tiling, legal: Collection[Tiling]) -> Tiling:
+    """The model scores them alike, but with the largest tiles two teams in one block measure faster than two blocks."""
+    twin = replace(tiling, teams=2, resident=1)
+    return twin if tiling.resident == 2 and tiling.sums > 96 and twin in legal else tiling

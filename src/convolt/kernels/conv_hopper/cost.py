@@ -4,25 +4,29 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from convolt.base.arrays import ceil_div
 from convolt.kernels.conv_hopper.tiling import Schedule, Walk
 
 RATES_FILE = Path(__file__).with_name("rates.json")
 
-# Microseconds for each unit of what `counts` counts. The values may also be arrays, one element a schedule.
+# A rate is the microseconds for one unit of a count. The rates for "order" are fitted to rank one layer's tilings,
+# whatever error those share, and the rates for "time" to estimate how long a layer takes.
+Purpose = Literal["order", "time"]
+
+# The values may also be arrays, one element a schedule.
 Counts = Mapping[str, Any]
 
 
 @cache
-def fitted_rates() -> dict[str, float]:
-    rates: dict[str, float] = json.loads(RATES_FILE.read_text(encoding="utf-8"))
+def fitted_rates(purpose: Purpose) -> dict[str, float]:
+    rates: dict[str, float] = json.loads(RATES_FILE.read_text(encoding="utf-8"))[purpose]
     return rates
 
 
-def microseconds(schedule: Schedule) -> float:
-    return float(predict(counts(schedule), fitted_rates()))
+def microseconds(schedule: Schedule, purpose: Purpose = "time") -> float:
+    return float(predict(counts(schedule), fitted_rates(purpose)))
 
 
 def counts(schedule: Schedule) -> dict[str, float]:

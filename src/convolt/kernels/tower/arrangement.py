@@ -11,6 +11,7 @@ from convolt.kernels.dense.layers import activation_pitch, dense_layers
 from convolt.kernels.tower.stages import stages_of, vectors_of
 
 _MOST_WIDTH = 256
+_MOST_WARPGROUPS = 8  # a block has up to 1,024 threads
 _FEWEST_SLOTS, _MOST_SLOTS = 3, 18
 _SPARE_REGISTERS = 32  # beside the sums and the shortcut
 
@@ -75,7 +76,8 @@ class Arrangement:
         registers = self.blocks * self.width * (3 if keeps else 2) // 4 + _SPARE_REGISTERS
         has_gates = any(isinstance(step, Excite) for step in self.tower.steps)
         allowed = min(512 // (self.teams * self.warpgroups) // 8 * 8, 255)
-        return registers + 16 * has_gates <= allowed and self.slots >= _FEWEST_SLOTS
+        has_room = self.teams * self.warpgroups <= _MOST_WARPGROUPS and self.slots >= _FEWEST_SLOTS
+        return has_room and registers + 16 * has_gates <= allowed
 
     @property
     def cycles(self) -> float:

@@ -1,0 +1,31 @@
+"""The committed measurements, and what is made from them."""
+
+import numpy as np
+import pytest
+
+from benchmarks.table import CHART, PAGES, ROOT, fresh_chart, with_fresh_table
+from benchmarks.tiles.fit import split
+from benchmarks.tiles.records import read_sweep
+from convolt.kernels.conv_hopper.cost import fitted_rates, predict
+
+
+def test_the_chooser_is_within_five_percent_on_layers_that_it_was_not_fitted_to():
+    _, left_out = split(read_sweep())
+    regrets = left_out.regrets(fitted_rates("order"))
+    assert len(regrets) >= 30
+    assert regrets.mean() <= 0.05
+
+
+def test_estimates_are_typically_within_a_fifth_of_the_measured_time():
+    _, left_out = split(read_sweep())
+    assert np.median(abs(predict(left_out.counts, fitted_rates("time")) / left_out.times - 1)) <= 0.2
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_docs_show_the_committed_results(page):
+    assert "| reversi-b8 |" in with_fresh_table(page)
+    assert (ROOT / page).read_text(encoding="utf-8") == with_fresh_table(page)
+
+
+def test_the_chart_shows_the_committed_results():
+    assert CHART.read_text() == fresh_chart()

@@ -1,0 +1,20 @@
+"""The chooser may take any candidate, so each kind must compile."""
+
+import pytest
+
+from benchmarks.tiles.layers import Layer
+from convolt.base.target import Target
+from convolt.compiler.nvrtc import compile_kernel
+from convolt.kernels.conv_hopper.candidates import candidates
+from convolt.kernels.conv_hopper.lowering import call_for
+
+HOPPER = Target.named("sm_90")
+
+
+@pytest.mark.parametrize("side", [28, 160])
+def test_the_largest_tiles_of_every_shape_assemble(side):
+    layer = Layer(1, side, side, 128, 256, 1, 1, residual=False).lowered(HOPPER, {})
+    largest = [each for each in candidates(layer.problem, HOPPER) if each.tiling.sums > 96 and each.tiling.split == 1]
+    assert len(largest) >= 4
+    for schedule in largest:
+        assert "Performance Loss" not in compile_kernel(call_for(layer, schedule).source, HOPPER).log
