@@ -40,5 +40,10 @@ def dense_strides(shape: Shape, layout: Layout = "contiguous") -> Shape:
     return tuple(strides)
 
 
+def repeat_last(rows: Array, count: int) -> Array:
+    """`count` rows, of which those past the end are copies of the last."""
+    return np.asarray(rows[np.minimum(np.arange(count), len(rows) - 1)])
+
+
 def format_shape(shape: tuple[int | None, ...]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"

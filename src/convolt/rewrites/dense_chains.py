@@ -6,7 +6,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.dense import DenseChain
-from convolt.graph.ops.elementwise import split_epilogue
+from convolt.graph.ops.elementwise import is_channel_vector, split_epilogue
 from convolt.graph.ops.normalize import Softmax
 from convolt.graph.ops.views import Reshape, reshape
 from convolt.rewrites.driver import covering, layers_of
@@ -31,10 +31,6 @@ class Chain:
     @property
     def constants(self) -> list[Node]:
         return [constant for layer in self.layers for constant in layer.inputs[1:]]
-
-
-def is_channel_vector(node: Node) -> bool:
-    return node.is_constant and node.dtype == "float32" and node.size == node.shape[1]
 
 
 def chain_from(graph: Graph, node: Node) -> Chain | None:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
-from convolt.graph.ops.elementwise import WithEpilogue, split_epilogue
+from convolt.graph.ops.elementwise import WithEpilogue, is_channel_vector, split_epilogue
 from convolt.graph.ops.separable import SeparableBlock
-from convolt.rewrites.dense_chains import is_channel_vector
 from convolt.rewrites.driver import IsPrivate, layers_of, rewrite
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
-from convolt.graph.ops.elementwise import Elementwise, split_epilogue
+from convolt.graph.ops.elementwise import Elementwise, is_channel_vector, split_epilogue
 from convolt.graph.ops.formula import IDENTITY, Formula, Step
 from convolt.graph.ops.reduce import Reduce
 from convolt.graph.ops.tower import Apply, Convolve, Excite, Keep, Operand, Tower, TowerStep
 from convolt.graph.ops.views import Concat, Repeat, Reshape, Slice
-from convolt.rewrites.dense_chains import chain_from, is_channel_vector
+from convolt.rewrites.dense_chains import chain_from
 from convolt.rewrites.driver import layers_of
 
 _MOST_CELLS = 256

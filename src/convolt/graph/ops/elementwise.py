@@ -71,6 +71,11 @@ def split_epilogue(node: Node) -> tuple[Op, tuple[Node, ...], Formula, tuple[Nod
     return node.op.core, node.inputs[:count], node.op.epilogue, node.inputs[count:]
 
 
+def is_channel_vector(operand: Node) -> bool:
+    """Whether an epilogue's operand is a float constant with one value for each channel, or one for all."""
+    return operand.is_constant and operand.dtype == "float32" and operand.size == operand.shape[1]
+
+
 def apply(function: str, *arguments: Node | float) -> Node:
     """One of `FUNCTIONS` with NumPy's broadcasting. A plain number takes the dtype of the last tensor."""
     tensors = list(dict.fromkeys(argument for argument in arguments if isinstance(argument, Node)))

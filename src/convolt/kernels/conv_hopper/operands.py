@@ -5,7 +5,7 @@ from string import Template
 
 from convolt.graph.node import Node
 from convolt.graph.ops.conv_variants import PhaseConv
-from convolt.graph.ops.elementwise import split_epilogue
+from convolt.graph.ops.elementwise import is_channel_vector, split_epilogue
 from convolt.kernels.arguments import image
 from convolt.kernels.formula_code import formula_function
 from convolt.kernels.job import Job
@@ -34,7 +34,7 @@ class Operands:
     def of(job: Job, group_outputs: int) -> "Operands":
         core, _, _, repeated = split_epilogue(job.node)
         operands = list(dict.fromkeys(repeated))
-        vectors = [x for x in operands if x.is_constant and x.dtype == "float32" and x.size == x.shape[1]]
+        vectors = [x for x in operands if is_channel_vector(x)]
 
         def can_prefetch(operand: Node) -> bool:
             if operand.is_constant or operand.shape[1] == 1 or group_outputs % 8 or isinstance(core, PhaseConv):

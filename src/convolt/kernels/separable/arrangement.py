@@ -7,7 +7,7 @@ from convolt.base.arrays import ceil_div, round_up
 from convolt.base.target import Target
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
-from convolt.graph.ops.elementwise import split_epilogue
+from convolt.graph.ops.elementwise import is_channel_vector, split_epilogue
 from convolt.graph.ops.separable import SeparableBlock
 from convolt.kernels.separable.packing import PackSeparableBlock
 
@@ -52,7 +52,7 @@ class Block:
 
     @cached_property
     def residual(self) -> Node | None:
-        return next((x for x in self.layers[-1].inputs[2:] if not x.is_constant or x.size != x.shape[1]), None)
+        return next((x for x in self.layers[-1].inputs[2:] if not is_channel_vector(x)), None)
 
     @cached_property
     def constants(self) -> Node:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convolt.base.arrays import Array, Shape, round_up
+from convolt.base.arrays import Array, Shape, repeat_last, round_up
 from convolt.graph.node import Node, Op
 from convolt.kernels.halves import to_halves
 
@@ -34,17 +34,13 @@ class PackSeparableBlock(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         *expansion, depthwise, projection = (to_halves(x).reshape(len(x), -1) for x in inputs[: 2 + self.expands])
-        parts = [_planes(_stretched(rows, self.wide), round_up(rows.shape[1], 16)) for rows in expansion]
-        taps = _stretched(depthwise, self.wide).reshape(-1, 16, 9).transpose(0, 2, 1)
+        parts = [_planes(repeat_last(rows, self.wide), round_up(rows.shape[1], 16)) for rows in expansion]
+        taps = repeat_last(depthwise, self.wide).reshape(-1, 16, 9).transpose(0, 2, 1)
         diagonals = taps[..., None] * np.eye(16, dtype=np.float16)
         parts.append(diagonals.reshape(-1, 16, 2, 8).transpose(0, 2, 1, 3))
-        parts.append(_planes(_stretched(projection, self.columns), self.wide))
-        parts += [_stretched(vector.ravel(), self.vector_pitch) for vector in inputs[2 + self.expands :]]
+        parts.append(_planes(repeat_last(projection, self.columns), self.wide))
+        parts += [repeat_last(vector.ravel(), self.vector_pitch) for vector in inputs[2 + self.expands :]]
         return np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8)
-
-
-def _stretched(rows: Array, count: int) -> Array:
-    return np.asarray(rows[np.minimum(np.arange(count), len(rows) - 1)])
 
 
 def _planes(rows: Array, depth: int) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convolt.base.arrays import Array, Shape, round_up
+from convolt.base.arrays import Array, Shape, repeat_last, round_up
 from convolt.graph.node import Node, Op
 from convolt.kernels.halves import to_halves
 
@@ -26,7 +26,7 @@ class PackTowerFilters(Op):
 
     def _layer(self, filters: Array) -> Array:
         outputs, channels = filters.shape[:2]
-        taps = to_halves(filters).reshape(outputs, channels, -1)[np.minimum(np.arange(self.width), outputs - 1)]
+        taps = repeat_last(to_halves(filters).reshape(outputs, channels, -1), self.width)
         planes = np.pad(taps, [(0, 0), (0, -channels % 16), (0, 0)]).reshape(self.width, -1, 8, taps.shape[2])
         return planes.transpose(3, 1, 0, 2)
 
@@ -48,5 +48,5 @@ class PackTowerVectors(Op):
         packed = np.zeros(self.shape(), np.float32)
         places = [(layer, index) for layer, count in enumerate(self.counts) for index in range(count)]
         for place, vector in zip(places, inputs, strict=True):
-            packed[place] = vector.ravel()[np.minimum(np.arange(self.width), vector.size - 1)]
+            packed[place] = repeat_last(vector.ravel(), self.width)
         return packed
