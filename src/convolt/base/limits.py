@@ -1,8 +1,8 @@
 """How large a model or an image may be. Each limit is checked before the memory is spent; docs/models.md lists them."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ContextDecorator
 from dataclasses import dataclass
 
 from convolt.base.arrays import format_shape
@@ -54,11 +54,18 @@ def check_image(width: int, height: int, subject: str) -> None:
     IMAGE_PIXELS.check(width * height, f"{subject} is {width}x{height}, which makes")
 
 
-@contextmanager
-def within_host_memory() -> Iterator[None]:
+class _HostMemoryGuard(ContextDecorator):
+    """Every run passes through it, and a generator would cost several times as much."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, MemoryError):
+            cause = str(error) or "an allocation failed"
+            raise OutOfHostMemoryError(f"out of host memory ({cause}); free some, or use a smaller size") from None
+
+
+def within_host_memory() -> _HostMemoryGuard:
     """What is inside the limits may still be too much for this machine."""
-    try:
-        yield
-    except MemoryError as error:
-        cause = str(error) or "an allocation failed"
-        raise OutOfHostMemoryError(f"out of host memory ({cause}); free some, or use a smaller size") from None
+    return _HostMemoryGuard()

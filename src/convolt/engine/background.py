@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from convolt.base.errors import Error
 from convolt.engine.forks import process_token
 
 _GRACE_SECONDS = 2.0
@@ -25,9 +26,11 @@ def start_thread(name: str, work: Callable[[], None], stop: Callable[[], None]) 
     try:
         _running[thread] = stop, process_token()
         thread.start()
-    except BaseException:  # after Ctrl-C it may be running, and the caller would never know
+    except BaseException as error:  # after Ctrl-C it may be running, and the caller would never know
         stop()
         _running.pop(thread, None)
+        if isinstance(error, RuntimeError):
+            raise Error(f"cannot start a thread ({error}); free some memory, or raise the limit on threads") from None
         raise
     return thread
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from convolt.base.arrays import Array
 from convolt.base.errors import Error
+from convolt.base.limits import within_host_memory
 from convolt.engine import interop
 from convolt.engine.background import start_thread
 from convolt.engine.engine import Engine
@@ -43,6 +44,7 @@ class Batcher:
     def __call__(self, *inputs: Any) -> Any:
         return self.submit(*inputs).result()
 
+    @within_host_memory()
     def submit(self, *inputs: Any) -> Job:
         """The inputs are checked and copied before this returns. It waits only if several full batches do."""
         require_same_process(self._process, "Batcher")
@@ -165,6 +167,7 @@ def _answer(engine: Engine, requests: Sequence[_Request]) -> None:
         _answer(engine, [request])
 
 
+@within_host_memory()
 def _run_together(engine: Engine, requests: Sequence[_Request]) -> list[Sequence[Array]]:
     if len(requests) == 1:
         return [engine._run_any(requests[0].arrays)]

@@ -75,6 +75,7 @@ class Engine:
         """The tier of its kernels, or None if it has been built only for the CPU."""
         return self._network.target.tier if self._network.target else None
 
+    @within_host_memory()
     def __call__(self, *inputs: Any, **by_keyword: Any) -> Any:
         """Run on inputs given by position or in one dict. Gives an array, or a tuple for several outputs."""
         if by_keyword:
@@ -83,6 +84,7 @@ class Engine:
         results = self._run_host(inputs, match) if match else self._run_any(self._signature.in_order(inputs))
         return one_or_tuple(results)
 
+    @within_host_memory()
     def submit(self, *inputs: Any) -> Job:
         """Start a run, first waiting if too many are under way. Only pinned buffers and GPU arrays are read later."""
         if match := self._usual_match(inputs):
@@ -139,6 +141,7 @@ class Engine:
             finally:
                 network.adopt(source, packed)
 
+    @within_host_memory()
     def bind(self, *inputs: Any) -> Run:
         """Fix a run's buffers. The inputs lie on the engine's device, just as `inputs` says, and are not copied."""
         given = self._signature.in_order(inputs)
@@ -148,6 +151,7 @@ class Engine:
             raise Error(f"bind takes arrays that are on {self.device}; for arrays on the host, call the engine")
         return self._bind_cpu(given)
 
+    @within_host_memory()
     def profile(self, *inputs: Any, against: Any = None) -> "Profile":
         """Time each kernel against the GPU's limits, on these inputs or seeded ones. Print the result.
 
@@ -157,6 +161,7 @@ class Engine:
 
         return profile_engine(self, inputs, against)
 
+    @within_host_memory()
     def verify(self, *inputs: Any, tolerance: float | None = None) -> "Verification":
         """Compare with the float32 reference, on these inputs or seeded ones. The result is true if they match.
 

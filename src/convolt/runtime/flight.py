@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convolt.base.arrays import Array
+from convolt.base.limits import within_host_memory
 from convolt.runtime.copying import copy_into
 from convolt.runtime.recycling import Recycler
 from convolt.runtime.streams import Event
@@ -37,7 +38,8 @@ class Flight:
         return self._waiting is None
 
     def result(self) -> list[Array]:
-        with self._lock:
+        """If there is no memory for them, the results stay staged, and can be asked for again."""
+        with self._lock, within_host_memory():
             if self._waiting:
                 staged, finished = self._waiting
                 early = {index: _copy(output) for index, output in enumerate(staged) if output.segments}

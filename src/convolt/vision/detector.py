@@ -13,6 +13,7 @@ from PIL import Image
 
 from convolt.base.arrays import Array
 from convolt.base.errors import Error
+from convolt.base.limits import within_host_memory
 from convolt.base.notices import say_once
 from convolt.engine import opening
 from convolt.engine.engine import Engine
@@ -133,7 +134,7 @@ class Detector:
                 yield from (self._detect([self._frame(image)], [image])[0] for image in images)
 
     def _newest(self, source: Iterator[Any]) -> Iterator[Detections]:
-        for image, dropped in newest(source, lambda x: x.copy() if isinstance(x, np.ndarray) else x):
+        for image, dropped in newest(source, _kept):
             yield replace(self._detect([self._frame(image)], [image])[0], dropped=dropped)
 
     def _in_batches(self, images: Iterable[Any]) -> Iterator[Detections]:
@@ -190,6 +191,11 @@ class Detector:
         if not hasattr(chosen, "__index__") or not 0 <= chosen < self._class_count:
             raise Error(f"there is no class {chosen!r}; they are numbered from 0 to {self._class_count - 1}")
         return operator.index(chosen)
+
+
+@within_host_memory()
+def _kept(image: Any) -> Any:
+    return image.copy() if isinstance(image, np.ndarray) else image
 
 
 def _is_path(image: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from convolt.base.arrays import Array
 from convolt.base.errors import Error
+from convolt.base.limits import within_host_memory
 from convolt.engine import interop
 from convolt.engine.binding import Run
 from convolt.engine.engine import Engine, _Match
@@ -47,11 +48,13 @@ class FrameEngine(Engine):
     def inputs(self) -> tuple[Tensor, ...]:
         return self._inputs
 
+    @within_host_memory()
     def __call__(self, *inputs: Any, **by_keyword: Any) -> Any:
         if by_keyword:
             return super().__call__(**by_keyword)
         return one_or_tuple(self._run_any(self._signature.in_order(inputs)))
 
+    @within_host_memory()
     def submit(self, *inputs: Any) -> Job:
         frames, others = self._split(self._signature.in_order(inputs))
         as_torch = any(map(interop.is_torch, frames.arrays))
@@ -59,6 +62,7 @@ class FrameEngine(Engine):
             return Job(self._enqueue_frames(frames, others)[1], as_torch)
         return Job(self._submit_frames(frames, others), as_torch)
 
+    @within_host_memory()
     def bind(self, *inputs: Any) -> Run:
         frames, others = self._split(self._signature.in_order(inputs))
         if self._uploader and not self._stays_on_gpu(frames, others):
