@@ -147,6 +147,13 @@ def test_map_takes_tuples_and_dicts(device):
         engine.map({"a": a})
 
 
+def test_map_takes_a_loaders_lists(no_gpu):
+    engine, x = convolt.compile(conv_model()), numbers(1, 3, 4, 5)
+    assert_array_equal(next(engine.map([[x]])), conv_result(x))
+    with pytest.raises(convolt.Error, match=r"an item of map is a list of 2.*'x'.*labels"):
+        next(engine.map([[x, np.zeros(1)]]))
+
+
 def test_map_hands_over_a_result_while_its_source_blocks(engine):
     answered = threading.Semaphore(0)
 

@@ -22,7 +22,7 @@ from convolt.engine.mapping import map_in_order
 from convolt.engine.network import Network
 from convolt.engine.on_cpu import OnCpu
 from convolt.engine.on_gpu import Enqueued, OnGpu
-from convolt.engine.options import Input
+from convolt.engine.options import Input, quoted
 from convolt.engine.pickling import reduce_engine
 from convolt.engine.saving import save_network
 from convolt.engine.signature import Shapes, Tensor
@@ -98,14 +98,14 @@ class Engine:
         return Job(Enqueued(results, self._gpu_backend().hold_until_read(borrowed, stream)), as_torch)
 
     def map(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """The result for each item, in order. An item is an array, or a tuple or dict of them.
+        """The result for each item, in order. An item is what a call takes, or a tuple or list of its inputs.
 
         `batches` is read a few items ahead, on another thread. It may refill its buffers from item to item.
         """
         self._require_open()
         if not isinstance(batches, Iterable) or isinstance(batches, Mapping | str):
             raise Error(f"map takes an iterable of batches, not a {type(batches).__name__}; for one, call the engine")
-        return map_in_order(self.submit, iter(batches))
+        return map_in_order(self._submit_item, iter(batches))
 
     def pinned_inputs(self, *shapes: Any) -> tuple[Array, ...]:
         """New arrays, one for each input, that the GPU reads with no copy on the host. Default: the inputs' shapes."""
@@ -201,6 +201,17 @@ class Engine:
             for side in (self.inputs, self.outputs)
         )
         return f"<convolt.Engine ({inputs}) -> ({outputs}) on {self.device}>"
+
+    def _submit_item(self, item: Any) -> Job:
+        """A list holds inputs as a tuple does, since PyTorch's loaders give lists."""
+        if not isinstance(item, tuple | list):
+            return self.submit(item)
+        if len(item) not in (1, len(self.inputs)):
+            raise Error(
+                f"an item of map is a {type(item).__name__} of {len(item)}, but the engine takes {len(self.inputs)} "
+                f"input(s), {quoted([x.name for x in self.inputs])}; give one array for each, leaving out any labels"
+            )
+        return self.submit(*item)
 
     def _usual_match(self, inputs: Sequence[Any]) -> _Match | None:
         """The usual call, with NumPy arrays like those of an earlier one, needs no checks."""

@@ -15,7 +15,7 @@ from convolt.runtime.staging import DEPTH
 _PATIENCE_SECONDS = 0.2  # for the source to give up its thread after a `break`; it may be blocked for good
 
 
-def map_in_order(submit: Callable[..., Job], source: Iterator[Any]) -> Iterator[Any]:
+def map_in_order(submit: Callable[[Any], Job], source: Iterator[Any]) -> Iterator[Any]:
     feeder = _Feeder(submit, source)
     thread = start_thread("map", partial(contextvars.copy_context().run, feeder.run), feeder.stop)
     try:
@@ -32,7 +32,7 @@ def map_in_order(submit: Callable[..., Job], source: Iterator[Any]) -> Iterator[
 
 
 class _Feeder:
-    def __init__(self, submit: Callable[..., Job], source: Iterator[Any]) -> None:
+    def __init__(self, submit: Callable[[Any], Job], source: Iterator[Any]) -> None:
         self._submit, self._source = submit, source
         self._adopt_callers_state = interop.capture_torch_state()
         self._is_stopped = False
@@ -57,7 +57,7 @@ class _Feeder:
         for item in self._source:
             if self._is_stopped:
                 return
-            job = self._submit(*item) if isinstance(item, tuple | list) else self._submit(item)
+            job = self._submit(item)
             self.jobs.put(job)
             job.input_consumed.wait()  # so the source may refill any buffer
             self.permits.get()

@@ -94,6 +94,15 @@ def test_submit_map_and_batcher_copy_their_frames(engine):
     assert_allclose(other_size, 7, atol=1)
 
 
+def test_map_takes_a_list_of_frames_as_a_call_does(engine):
+    pair = noise(2, *SIZE, 3)
+    batches = [list(pair), tuple(pair), [pair[0]], []]
+    for got, batch in zip(engine.map(batches), batches, strict=True):
+        assert_array_equal(got, planes(pair)[: len(batch)])
+    for got in engine.map([(list(pair),), [list(pair)], [pair]]):
+        assert_array_equal(got, planes(pair))
+
+
 def test_torch_in_gives_torch_out(engine):
     frames = torch.tensor(noise(2, *SIZE, 3))
     assert torch.equal(engine(frames), frames.permute(0, 3, 1, 2).float())

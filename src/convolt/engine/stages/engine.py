@@ -88,6 +88,12 @@ class FrameEngine(Engine):
         if self._uploader and self._process is process_token():
             self._uploader.close()
 
+    def _submit_item(self, item: Any) -> Job:
+        """A list of frames is one batch, as in a call. No list of inputs starts with a single frame."""
+        if isinstance(item, tuple | list) and all(len(getattr(x, "shape", ())) == 3 for x in item[:1]):
+            return self.submit(item)
+        return super()._submit_item(item)
+
     def _run_any(self, given: Sequence[Any]) -> Sequence[Any]:
         frames, others = self._split(given)
         if self._stays_on_gpu(frames, others):
