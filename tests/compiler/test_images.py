@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -31,6 +32,14 @@ def test_a_second_build_compiles_nothing(cache, monkeypatch):
     assert first[0].code.startswith(b"\x7fELF")
     monkeypatch.delattr(nvrtc, "compile_kernel")
     assert build_images([SOURCE], HOPPER) == first
+
+
+def test_a_build_searches_for_nvrtc_once(cache, monkeypatch):
+    search = Mock(wraps=nvrtc_library.installed)
+    monkeypatch.setattr(nvrtc_library, "installed", search)
+    other = KernelSource(SOURCE.file, "KERNEL(32, 1) pipeline(float* x) { *x = 2; }")
+    assert len({image.code for image in build_images([SOURCE, other], HOPPER)}) == 2
+    assert search.call_count == 1
 
 
 def test_a_corrupt_entry_is_compiled_again(cache):

@@ -27,18 +27,18 @@ def kernel_key(source: KernelSource, target: Target) -> str:
 
 def build_images(sources: Sequence[KernelSource], target: Target) -> list[KernelImage]:
     """One image for each source. The tests replace this function with one that compiles for the CPU."""
-    version = nvrtc.library_for(target).version
-    folder = cache_folder() / f"nvrtc-{dotted(version)}"
+    library = nvrtc.library_for(target)
+    folder = cache_folder() / f"nvrtc-{dotted(library.version)}"
 
     def build(source: KernelSource) -> KernelImage:
         path = folder / f"{kernel_key(source, target)}.image"
         both = read_cached(path)
         if both is None:
-            compiled = nvrtc.compile_kernel(source, target)
+            compiled = nvrtc.compile_kernel(source, target, library)
             both = compiled.ptx + b"\0" + compiled.code
             write_cached(path, both)
         ptx, _, cubin = both.partition(b"\0")
-        return KernelImage(cubin, source.entry, ptx, version)
+        return KernelImage(cubin, source.entry, ptx, library.version)
 
     with ThreadPoolExecutor(_compiling_threads()) as pool:  # NVRTC releases the GIL
         return list(pool.map(build, sources))

@@ -25,8 +25,9 @@ def full_text(source: KernelSource) -> str:
     return "\n".join([*map(read_source, (PTX_HEADER, *COMMON_HEADERS)), '#line 1 "declarations"', source.body])
 
 
-def compile_kernel(source: KernelSource, target: Target) -> Compiled:
-    nvrtc = library_for(target)
+def compile_kernel(source: KernelSource, target: Target, nvrtc: Nvrtc | None = None) -> Compiled:
+    """Pass `nvrtc` for many kernels, as finding it searches the disk."""
+    nvrtc = nvrtc or library_for(target)
     options = [f"-arch={_architecture(nvrtc, target)}", "-std=c++17", "-default-device", "--ptxas-options=-v"]
     if nvrtc.version >= _FIRST_WITH_MINIMAL:
         options.append("--minimal")  # the same code, without parsing the declarations of textures and the runtime
