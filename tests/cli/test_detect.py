@@ -10,6 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
+from convolt.base import limits
+from convolt.vision.video import reading_video
 from tests.support.command_line import invoke, report_of, succeed
 from tests.support.detection import colour_detector, echo_model, fixed_detector
 
@@ -157,3 +159,23 @@ def test_a_broken_video_is_named_and_leaves_no_output():
     Path("clip.mp4").write_bytes(b"not a video")
     assert "cannot read the video clip.mp4" in detect("clip.mp4", "-o", "out.mp4")[0]
     assert not Path("out.mp4").exists()
+
+
+def write_stream(av, path, sides):
+    """Transport streams may be joined end to end, so the size changes on the way."""
+    with Path(path).open("wb") as file:
+        for side in sides:
+            with av.open(file, "w", "mpegts") as container:
+                stream = container.add_stream("mpeg2video", 25, width=side, height=side)
+                for _ in range(25):
+                    container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((side, side, 3), np.uint8))))
+                container.mux(stream.encode())
+
+
+@pytest.mark.parametrize(("sides", "subject"), [([128], "^clip.ts"), ([64] * 8 + [128], r"^frame \d+ of clip.ts")])
+def test_a_video_has_the_limit_on_pixels_in_every_frame(monkeypatch, sides, subject):
+    write_stream(pytest.importorskip("av"), "clip.ts", sides)
+    monkeypatch.setattr(limits.IMAGE_PIXELS, "most", 64 * 64)
+    message = f"{subject} is 128x128, which makes 16,384 pixels, past the limit of 4,096"
+    with pytest.raises(limits.LimitError, match=message), reading_video(Path("clip.ts")) as video:
+        list(video.frames())

@@ -47,6 +47,7 @@ class Video:
     def frames(self) -> Iterator[VideoFrame]:
         with _as_error(f"cannot read the video {self._path}"):
             for index, frame in enumerate(self._container.decode(self._stream)):
+                limits.check_image(frame.width, frame.height, f"frame {index} of {self._path}")  # the size may change
                 turns = round(frame.rotation / 90)
                 tick = round(index / self.rate / self.time_base) if frame.pts is None else frame.pts
                 pixels = np.rot90(frame.to_ndarray(format="rgb24"), turns)
@@ -99,6 +100,7 @@ def _av() -> Any:
 @contextmanager
 def _as_error(what: str) -> Iterator[None]:
     try:
-        yield
+        with limits.within_host_memory():
+            yield
     except (_av().FFmpegError, OSError) as error:
         raise Error(f"{what}: {cause_of(error)}") from error
