@@ -139,6 +139,27 @@ def test_stems_read_the_callers_layout_and_dtype(kernel):
     assert all("gather" in summary for summary in kernel.check(cases))
 
 
+@pytest.mark.parametrize("kernel", [pytest.param("sm_90", marks=pytest.mark.hopper)], indirect=True)
+@pytest.mark.parametrize(("crews", "teams"), [(2, 1), (4, 1), (4, 2)])
+def test_crews_of_warps_gather_tiles_in_turn(kernel, crews, teams):
+    kernel.target = replace(kernel.target, sm_count=Device().sm_count // 4)
+    kernel.choose_with(lambda every: next(s for s in every if (s.gather_crews, s.tiling.teams) == (crews, teams)))
+    cases = Cases(batch=Device().sm_count)
+    cases.output(layer(cases, cases.input((3, 90, 67), PLANES), 32, (7, 7), Conv((2, 2), (3, 3), (3, 3))))
+    kernel.check(cases, batches=[cases.batch, 1])
+
+
+@pytest.mark.parametrize("kernel", [pytest.param("sm_90", marks=pytest.mark.hopper)], indirect=True)
+@pytest.mark.parametrize("outputs", [64, 80, 96, 112])
+def test_each_tile_gets_the_bias_of_its_own_columns(kernel, monkeypatch, outputs):
+    """Whether a block keeps its columns depends on the numbers of column tiles and of blocks."""
+    monkeypatch.setattr(f"{kernel.package}.candidates._is_sensible", lambda _: True)
+    kernel.choose_with(lambda every: next(s for s in every if s.tiling.columns == 16 and not s.filters_stay))
+    cases = Cases(batch=Device().sm_count // 2)
+    cases.output(layer(cases, cases.input((192, 9, 11), largest=1), outputs, (3, 3)))
+    kernel.check(cases)
+
+
 def test_geometry_that_tma_cannot_describe(kernel):
     cases = Cases(batch=1)
     cases.output(layer(cases, cases.input((16, 30, 25)), 16, (2, 2), Conv((9, 11))))

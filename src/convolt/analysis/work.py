@@ -21,6 +21,7 @@ from convolt.graph.ops.tower import Tower
 from convolt.kernels.view import View
 from convolt.plan.plan import Launch, Plan
 from convolt.rewrites.groups import MergeGroups
+from convolt.rewrites.narrow_convs import FoldFilters
 
 _WINOGRAD_SAVING = 36 / 16  # products for 2 x 2 outputs
 
@@ -48,7 +49,8 @@ def work_of(task: Task, launch: Launch, plan: Plan, target: Target) -> Work:
     read = sum(_bytes(view) * _share_read(task.node, source) for source, view in task.inputs.items())
     on_tensor_cores = uses_tensor_cores(task.node, task.precision, target)
     saving = _WINOGRAD_SAVING if launch.kernel.startswith("conv_winograd-") else 1
-    return Work(2 * _products(task.node), read + _bytes(task.output), weight_bytes, on_tensor_cores, saving)
+    written = sum(map(_bytes, task.written.values()))
+    return Work(2 * _products(task.node), read + written, weight_bytes, on_tensor_cores, saving)
 
 
 def uses_tensor_cores(node: Node, precision: Precision, target: Target) -> bool:
@@ -82,6 +84,8 @@ def _pixels(image: Node) -> int:
 
 def _real_weights(filters: Node) -> int:
     """The zeros that a rewrite put in are not the model's work."""
+    if isinstance(filters.op, FoldFilters):
+        return filters.op.fold * _real_weights(filters.inputs[0])
     if isinstance(filters.op, (MergeGroups, PhaseFilters)):
         return min(filters.size, _real_weights(filters.inputs[0]))
     return filters.size

@@ -21,13 +21,16 @@ from convolt.compiler.ordering import union
 from convolt.compiler.strides import VIEW_OPS, same_place, view_after, view_before
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node, graph_input
+from convolt.graph.ops.conv_variants import EarlyPool
 from convolt.graph.ops.elementwise import Elementwise
 from convolt.graph.ops.formula import IDENTITY
 from convolt.graph.ops.tower import Tower
 from convolt.graph.ops.views import Concat, Reshape, Slice
+from convolt.kernels.job import Pooled
 from convolt.kernels.view import View
 from convolt.plan.expr import BATCH, Size
 from convolt.plan.plan import Port
+from convolt.rewrites.driver import layers_of
 
 _GATHERED_CHANNELS = 16  # a convolution reads up to this many from any layout as fast as a copy would
 
@@ -41,6 +44,16 @@ class Task:
     output: View
     needs: int  # a bit mask of the earlier tasks that write what it reads
     precision: Precision
+    pooled: Pooled | None = None
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return layers_of([self.node, self.pooled.node]) if self.pooled else self.node.layers
+
+    @property
+    def written(self) -> dict[Node, View]:
+        own = {} if self.pooled and self.pooled.is_only_reader else {self.node: self.output}
+        return own | ({self.pooled.node: self.pooled.view} if self.pooled else {})
 
 
 @dataclass
@@ -171,7 +184,18 @@ class _Placer:
             reads_halves = precision_of(node, self.graph, self.precision) == "fp16"
             if reads_halves and not isinstance(node.op, Tower):  # which reads its input once, from any layout
                 inputs |= {image: self._readable_by(node, image) for image in images_of(node) if image in inputs}
-            self.placed[node] = self._add_task(node, inputs, self.homes.get(node) or self._own_buffer(node))
+            self.placed[node] = self._add_task(node, inputs, self._destination(node))
+            for user in self.graph.users[node]:
+                if isinstance(user.op, EarlyPool):
+                    self._add_to_last_task(user, self.graph.has_one_user(node))
+
+    def _add_to_last_task(self, pool: Node, is_only_reader: bool) -> None:
+        pooled = Pooled(pool, self._destination(pool), is_only_reader)
+        self.layout.tasks[-1] = replace(self.layout.tasks[-1], pooled=pooled)
+        self.placed[pool] = _Placed(pooled.view, self.placed[pool.inputs[0]].writers)
+
+    def _destination(self, node: Node) -> View:
+        return self.homes.get(node) or self._own_buffer(node)
 
     def _own_buffer(self, node: Node) -> View:
         """A tensor that is only reshaped is made contiguous if its usual order would cost a copy."""

@@ -62,7 +62,7 @@ def make_plan(
             arguments=call.arguments,
             after=after,
             summary=call.summary,
-            layers=task.node.layers,
+            layers=task.layers,
         )
         for task, call, after in zip(layout.tasks, calls, ordering.after, strict=True)
     )
@@ -74,7 +74,7 @@ def job_for(task: Task, target: Target, weights: WeightStore, rank: int = 0) -> 
     def view_of(node: Node) -> View:
         return task.inputs.get(node) or weights.store(node)
 
-    return Job(task.node, task.output, view_of, target, task.precision, rank)
+    return Job(task.node, task.output, view_of, target, task.precision, rank, task.pooled)
 
 
 def buffers_of(arguments: Iterable[Argument]) -> Iterator[str]:

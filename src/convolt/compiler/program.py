@@ -74,7 +74,7 @@ def tasks_of(plan: Plan, graph: Graph, target: Target, precision: Precision) -> 
     sized = specialise(_at_batch(optimise(graph), plan.max_batch), target, precision)
     inputs, outputs = ({port.name: port for port in side} for side in (plan.inputs, plan.outputs))
     tasks = lay_out(sized, precision, inputs, outputs, WeightStore().store).tasks
-    if [task.node.layers for task in tasks] != [launch.layers for launch in plan.launches]:
+    if [task.layers for task in tasks] != [launch.layers for launch in plan.launches]:
         raise Error("the engine was built by another version of convolt; run: convolt build ENGINE -o ENGINE")
     return tasks
 

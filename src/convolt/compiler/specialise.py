@@ -7,18 +7,22 @@ from convolt.kernels.separable.arrangement import arrangements
 from convolt.kernels.tower.chooser import beats_separate_layers
 from convolt.rewrites.concats import read_both_parts
 from convolt.rewrites.dense_chains import fuse_dense_chains
+from convolt.rewrites.early_pools import pool_early
 from convolt.rewrites.groups import merge_narrow_groups
+from convolt.rewrites.narrow_convs import widen_narrow_convs
 from convolt.rewrites.separable_blocks import fuse_separable_blocks
 from convolt.rewrites.shortcuts import join_shortcuts
 from convolt.rewrites.towers import fuse_towers
 from convolt.rewrites.transposed_conv import split_transposed_convs
+from convolt.rewrites.upsampling import fold_upsampling
 
 
 def specialise(graph: Graph, target: Target, precision: Precision) -> Graph:
-    uses_tensor_cores = target.tier != "fma" and precision == "fp16"
-    graph = split_transposed_convs(graph, can_scatter=uses_tensor_cores)
-    if not uses_tensor_cores:
+    if target.tier == "fma" or precision != "fp16":
+        graph = split_transposed_convs(graph)
         return fuse_dense_chains(graph) if precision == "fp16" else graph
+    graph = split_transposed_convs(fold_upsampling(graph), can_scatter=True)
     graph = join_shortcuts(read_both_parts(merge_narrow_groups(graph)))
     graph = fuse_separable_blocks(graph, lambda block: bool(arrangements(block, target)))
-    return fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))
+    graph = fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))
+    return pool_early(widen_narrow_convs(graph)) if target.tier == "hopper" else graph

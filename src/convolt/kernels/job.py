@@ -16,6 +16,15 @@ Candidate = TypeVar("Candidate")
 
 
 @dataclass(frozen=True)
+class Pooled:
+    """The second output of a convolution: its `EarlyPool`."""
+
+    node: Node
+    view: View
+    is_only_reader: bool  # then the convolution's own output is never written
+
+
+@dataclass(frozen=True)
 class Job:
     """One node to compute in one launch. Views may have any strides, and floats may be stored in any width."""
 
@@ -26,6 +35,7 @@ class Job:
     target: Target
     precision: Precision
     rank: int = 0  # which of a family's candidates to take: 0 is its favourite, and tuning tries the next ones
+    pooled: Pooled | None = None
 
     def pick(self, best_first: Sequence[Candidate]) -> Candidate:
         return best_first[min(self.rank, len(best_first) - 1)]

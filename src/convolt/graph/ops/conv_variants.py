@@ -7,7 +7,10 @@ import numpy as np
 from convolt.base.arrays import Array, Shape
 from convolt.graph.node import Node, Op
 from convolt.graph.ops.conv import Conv, Pair
+from convolt.graph.ops.pool import Pool
 from convolt.graph.ops.views import Concat
+
+_HALVING = Pool("max", (2, 2), (2, 2))
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,38 @@ class PhaseConv(Op):
         whole = split.transpose(0, 1, 4, 5, 2, 6, 3).reshape(batch, -1, height * self.phases[0], width * self.phases[1])
         top, left = self.crop_start
         return whole[:, :, top : top + self.size[0], left : left + self.size[1]]
+
+    def mixes_samples(self, *inputs: Node) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class PhaseVector(Op):
+    """An operand of a `PhaseConv` with one group and no crop, from a value for each channel of its `conv`.
+
+    Kernels read that short vector, so this image is never made.
+    """
+
+    phases: Pair
+    size: Pair
+
+    def shape(self, *inputs: Node) -> Shape:
+        return 1, inputs[0].size // (self.phases[0] * self.phases[1]), *self.size
+
+    def evaluate(self, *inputs: Array) -> Array:
+        cell = inputs[0].reshape(*self.phases, -1).transpose(2, 0, 1)
+        return np.tile(cell, (1, 1, self.size[0] // self.phases[0], self.size[1] // self.phases[1]))
+
+
+@dataclass(frozen=True)
+class EarlyPool(Op):
+    """The maxima of 2 x 2 pixels, which the convolution before it writes from its registers."""
+
+    def shape(self, *inputs: Node) -> Shape:
+        return _HALVING.shape(*inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return _HALVING.evaluate(*inputs)
 
     def mixes_samples(self, *inputs: Node) -> bool:
         return False

@@ -41,6 +41,8 @@ def im2col_corners(schedule: Schedule) -> tuple[Pair, Pair]:
 
 def _tilings(problem: Problem) -> Iterator[Tiling]:
     for (walk, fold), shape, columns in product(_walks(problem), _SHAPES, _column_choices(problem.outputs)):
+        if problem.pools and walk != Walk.PATCH:
+            continue
         warpgroups, blocks, teams, resident = shape
         depth = problem.cell_depth(fold)
         chunk = fitting_chunk(depth)

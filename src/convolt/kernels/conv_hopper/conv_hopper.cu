@@ -135,7 +135,7 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT 
   const FilterRing filters{base + FILTERS_AT, pixels.barriers + PixelRing::BARRIER_BYTES};
   const int warp = shuffle(int(threadIdx.x / 32), 0), lane = threadIdx.x % 32;
   if (warp == 0) {
-    pixels.init(GATHERS ? 128 : 1, WARPGROUPS * 4);
+    pixels.init(GATHERS ? GATHER_THREADS : 1, WARPGROUPS * 4);
     filters.init(1, WARPGROUPS * 4);
     if (TEAMS > 1 && lane < TEAMS) barrier_init(base + TURNS_AT + 8 * lane, WARPGROUPS * 4);
     if (SPLIT > 1 && lane == 0) {
@@ -166,8 +166,10 @@ KERNEL(THREADS, RESIDENT) conv_hopper(GRID_CONSTANT Source input, GRID_CONSTANT 
     char* staging = shared_memory() + STAGING_AT + warp * WARP_STAGING_BYTES;
     const Share share{Tile(number), warpgroup, warp % 4};
     const Epilogue epilogue{operands, geometry, staging, staging + WARP_VECTOR_BYTES, share, lane};
-    epilogue.prefetch_vectors();
-    wait_for_earlier_kernels();
+    // A short tile would wait for its vectors, so they are kept while the columns stay the same.
+    const bool is_first = number < TEAMS * tile_step();
+    if (is_first || TEAMS * tile_step() % COLUMN_TILES) epilogue.prefetch_vectors();
+    if (is_first) wait_for_earlier_kernels();
     epilogue.prefetch_residual();
 
     if (TEAMS > 1) barrier_wait(base + TURNS_AT + 8 * team, turn_parity);

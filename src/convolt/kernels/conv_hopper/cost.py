@@ -48,7 +48,10 @@ def counts(schedule: Schedule) -> dict[str, float]:
         "pixel_rounds": schedule.pixel_steps / (rings.pixel_slots - (rings.pixel_slots > 1) / 2),
         "filter_rounds": bool(streamed_bytes) * schedule.filter_taps / rings.slot_taps / (rings.filter_slots - 0.5),
         "gathered": gathered,
-        "gather_rounds": bool(tiling.fold) * schedule.chunks * ceil_div(schedule.loaded_rows, 128),
+        "gather_rounds": bool(tiling.fold)
+        * schedule.chunks
+        * ceil_div(schedule.loaded_rows, 128)
+        / schedule.gather_crews,
         "results": results,
         "thread_results": results / tiling.warpgroups,
         "store_instructions": results / (schedule.run if problem.output_is_pixels else 1),

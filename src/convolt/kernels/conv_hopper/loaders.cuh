@@ -51,18 +51,21 @@ INLINE void load_pixels(PixelRing ring, const TensorMap& first, const TensorMap&
   }
 }
 
-// A warpgroup, with ordinary loads: any dtype, layout and geometry.
+// A warpgroup, with ordinary loads: any dtype, layout and geometry. Its crews take tiles in turn.
 template <class T>
 INLINE void load_pixels(PixelRing ring, const Image<T>& input, const Image<T>&, const Geometry& geometry) {
+  static_assert(GATHER_CREWS == 1 || (CHUNKS == 1 && PIXEL_SLOTS >= 2 * GATHER_CREWS), "a crew could lap the ring");
+  const int crew = threadIdx.x % 128 / GATHER_THREADS;
+  ring.slot = crew;
   wait_for_earlier_kernels();
-  for (int number = first_tile(); number < geometry.tiles; number += tile_step()) {
+  for (int number = first_tile() + crew * tile_step(); number < geometry.tiles; number += GATHER_CREWS * tile_step()) {
     const Tile tile(number);
     const Pixel origin = tile.origin(geometry);
 #pragma unroll 1
-    for (int chunk = 0; chunk < CHUNKS; chunk++, ring.advance()) {
+    for (int chunk = 0; chunk < CHUNKS; chunk++, ring.advance(GATHER_CREWS)) {
       char* slot = shared_memory() + (ring.data() - shared_address(shared_memory()));
       ring.wait_until_empty();
-      gather_rows<128>(slot, input, geometry, tile, origin, chunk);
+      gather_rows<GATHER_THREADS, GATHER_ROWS>(slot, input, geometry, tile, origin, chunk);
       fence_async();
       barrier_arrive(ring.full());
     }

@@ -53,6 +53,8 @@ def _constants(schedule: Schedule) -> dict[str, int]:
         "LOADER_REGISTERS": tiling.loader_registers,
         "RESIDENT": tiling.resident,
         "SPLIT": tiling.split,
+        "GATHER_CREWS": schedule.gather_crews,
+        "GATHER_ROWS": schedule.gather_rows,
         "LAST_CHUNK": schedule.last_chunk,
         "PIXEL_SLOTS": rings.pixel_slots,
         "FILTER_SLOTS": rings.filter_slots,

@@ -1,5 +1,6 @@
 // How blocks and warps share the tiles. The constants come from `tiling.py`, which explains them.
 constexpr int TEAM_THREADS = WARPGROUPS * 128, OWN_CHUNKS = CHUNKS / SPLIT;
+constexpr int GATHER_THREADS = 128 / GATHER_CREWS;
 
 // The blocks of a cluster share each tile, and each takes its own range of the input channels.
 INLINE int first_tile() { return blockIdx.x / SPLIT; }

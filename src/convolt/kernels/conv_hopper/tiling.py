@@ -9,6 +9,7 @@ from convolt.kernels.implicit_gemm.schedule import Tile, TiledProblem, Walk
 
 _BARRIER_BYTES = 1024
 _MOST_SLOTS = 24
+_GATHERED_VALUES, _MOST_GATHERED_ROWS = 48, 5  # that one thread holds in its registers
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,20 @@ class Schedule(TiledProblem[Tiling]):
             filter_slots -= 1
         enough = pixel_slots >= fewest and filter_slots >= min(steps, 3)
         return Rings(pixel_slots, filter_slots, slot_taps) if enough else None
+
+    @property
+    def gather_rows(self) -> int:
+        """Those that a gathering thread reads at once."""
+        if not self.tiling.fold:
+            return 0
+        return min(max(_GATHERED_VALUES // self.depth, 1), _MOST_GATHERED_ROWS) if self.chunks == 1 else 2
+
+    @property
+    def gather_crews(self) -> int:
+        """A gather waits a whole round trip for each tile. So if part of the warps can hold one, they split up."""
+        assert self.rings
+        most = min(128 * self.gather_rows // self.loaded_rows, self.rings.pixel_slots // 2) if self.chunks == 1 else 1
+        return next((crews for crews in (4, 2) if crews <= most), 1)
 
     @property
     def filters_stay(self) -> bool:

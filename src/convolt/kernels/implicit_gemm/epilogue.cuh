@@ -109,18 +109,46 @@ struct Epilogue {
 #pragma unroll
     for (int vector = 0; vector < VECTORS; vector++)
       load_vector(vectors[vector], (float*)staged_vectors + vector * OWN_COLUMNS + run_start(run));
+    float results[2][RUN];
 #pragma unroll
     for (int row = 0; row < 2; row++) {
       const Row& at = rows.of[row];
-      float residual[RUN] = {}, results[RUN];
+      float residual[RUN] = {};
       if (HAS_RESIDUAL) load_vector(residual, residual_slot(2 * block + row, run));
 #pragma unroll
       for (int i = 0; i < RUN; i++) {
         const Column in = column(run, i);
-        results[i] = epilogue(sums[i / 2 * 4 + 2 * row + i % 2], vectors, i, residual[i], operands, is_wanted(at, in),
-                              at.n, in.channel, at.y + in.dy, at.x + in.dx);
+        results[row][i] = epilogue(sums[i / 2 * 4 + 2 * row + i % 2], vectors, i, residual[i], operands,
+                                   is_wanted(at, in), at.n, in.channel, at.y + in.dy, at.x + in.dx);
       }
-      store(at, run, results);
+      if (STORES_RESULT) store(at, run, results[row]);
+    }
+    if constexpr (POOLS) store_pooled(operands, rows.of[1], run, results);
+  }
+
+  // In Hopper's patch a thread's two rows lie above one another, and the next quad has the pixels beside them. Each of
+  // the two lanes finishes half of the run. `Operands` has a field `pooled` only where this is called.
+  template <class WithPooled>
+  INLINE void store_pooled(const WithPooled& all, const Row& lower, int run, const float (&results)[2][RUN]) const {
+    constexpr int HALF = RUN / 2;
+    const bool is_right = lane / 4 % 2;
+    float pooled[HALF];
+#pragma unroll
+    for (int i = 0; i < HALF; i++) {
+      const float first = max_or_nan(results[0][i], results[1][i]);
+      const float second = max_or_nan(results[0][HALF + i], results[1][HALF + i]);
+      pooled[i] = max_or_nan(is_right ? second : first, shuffle_xor(is_right ? first : second, 4));
+    }
+    const bool exists = lower.exists && (lower.x | 1) < geometry.width;
+    const int start = is_right * HALF;
+    Pooled* to = all.pooled.pixel(lower.n, lower.y / 2, lower.x / 2);
+    if constexpr (POOLS_VECTORS && HALF > 1) {
+      store_vector_if(exists && column(run).exists, to + column(run, start).channel, pooled);
+    } else {
+#pragma unroll
+      for (int i = 0; i < HALF; i++)
+        if (const Column in = column(run, start + i); exists && in.exists)
+          to[in.channel * all.pooled.channel_stride] = convert<Pooled>(pooled[i]);
     }
   }
 

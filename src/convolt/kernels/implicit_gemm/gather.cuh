@@ -26,12 +26,11 @@ INLINE void gather_cell(Piece (&pieces)[PART_PIECES], const Image<T>& input, con
   }
 }
 
-// LOADERS threads fill one slot.
-template <int LOADERS, class T>
+// LOADERS threads fill one slot. Each reads up to AT_ONCE rows before it writes one, so that the reads overlap.
+template <int LOADERS, int AT_ONCE = greater((CHUNKS == 1 ? 6 : 4) / PART_PIECES, 1), class T>
 INLINE void gather_rows(char* slot, const Image<T>& input, const Geometry& geometry, const Tile& tile,
                         const Pixel& origin, int chunk) {
-  // A thread reads as many rows as its registers hold before it writes one, so that the reads overlap.
-  constexpr int TOGETHER = lesser(ceil_div(LOADED_ROWS, LOADERS), greater((CHUNKS == 1 ? 6 : 4) / PART_PIECES, 1));
+  constexpr int TOGETHER = lesser(ceil_div(LOADED_ROWS, LOADERS), AT_ONCE);
 #pragma unroll 1
   for (int part = 0; part < CELL_PIECES; part += PART_PIECES)
 #pragma unroll 1

@@ -1,6 +1,7 @@
 """The declarations and arguments that both kernels take."""
 
 from convolt.base.arrays import format_shape, round_up
+from convolt.graph.ops.conv_variants import PhaseVector
 from convolt.kernels.arguments import divisor
 from convolt.kernels.implicit_gemm.layer import Layer
 from convolt.kernels.implicit_gemm.packing import PackTileFilters, PackTileVectors
@@ -14,7 +15,9 @@ GATHER = "implicit_gemm/gather.cuh"
 
 def declarations(layer: Layer, schedule: TiledProblem[Tile], own_constants: dict[str, int]) -> str:
     constants = _problem_constants(schedule) | _layer_constants(layer, gathers=schedule.tiling.fold is not None)
-    types = {"Output": layer.job.output.dtype, "Stored": layer.sources[0].dtype}
+    job = layer.job
+    pooled = job.pooled.view if job.pooled else job.output
+    types = {"Output": job.output.dtype, "Pooled": pooled.dtype, "Stored": layer.sources[0].dtype}
     return declare(constants | own_constants, types) + layer.operands.declarations()
 
 
@@ -25,7 +28,8 @@ def arguments_after_the_inputs(layer: Layer, schedule: TiledProblem[Tile]) -> tu
     pack_filters = PackTileFilters(problem.groups, columns, tiling.chunk, schedule.run, tiling.fold or (1, 1))
     pack_vectors = PackTileVectors(problem.groups, problem.outputs // phases, phases, columns)
     filters = job.view_of(pack_filters(layer.filters, layers=job.node.layers)).address
-    vectors = job.view_of(pack_vectors(*layer.operands.vectors)).address if layer.operands.vectors else filters
+    compact = [x.inputs[0] if isinstance(x.op, PhaseVector) else x for x in layer.operands.vectors]
+    vectors = job.view_of(pack_vectors(*compact)).address if compact else filters
     sizes = (output.rows, *problem.output_size, *output.shape[2:], *(layer.crop_start or (0, 0)))
     sizes += (*problem.input_size, *problem.pads, schedule.tiles(output.rows))
     geometry = Struct((divisor(schedule.extent[1]), divisor(schedule.extent[0]), *map(Int32, sizes)))
@@ -35,15 +39,18 @@ def arguments_after_the_inputs(layer: Layer, schedule: TiledProblem[Tile]) -> tu
 def summary(instruction: str, layer: Layer, tiling: Tile) -> str:
     problem, kind = layer.problem, "deconv" if layer.crop_start else "conv"
     channels = f"{problem.groups * problem.inputs}->{layer.job.output.shape[1]}"
-    return f"{instruction} {kind} {format_shape(problem.filter_size)} {channels} ({tiling})"
+    return f"{instruction} {kind} {format_shape(problem.filter_size)} {channels}{', pool' * problem.pools} ({tiling})"
 
 
 def _layer_constants(layer: Layer, gathers: bool) -> dict[str, int]:
-    source = layer.sources[0]
+    source, pooled = layer.sources[0], layer.job.pooled
     channel_stride, column_stride = 1 if source.shape[1] == 1 else source.strides[1], source.strides[3]
     columns_are_fixed = gathers and 1 in (channel_stride, column_stride) and source.shape[3] > 1
     return {
         "SECOND_STARTS": source.shape[1],
+        "STORES_RESULT": not (pooled and pooled.is_only_reader),
+        "POOLS": pooled is not None,
+        "POOLS_VECTORS": pooled is not None and pooled.view.has_vectors(1, 8) and layer.problem.outputs % 8 == 0,
         "SCATTERS": layer.crop_start is not None,
         "PHASES_Y": layer.phases[0],
         "PHASES_X": layer.phases[1],

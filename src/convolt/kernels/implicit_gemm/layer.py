@@ -51,6 +51,7 @@ class Layer:
             has_residual=operands.residual is not None,
             output_bytes=itemsize(output.dtype),
             output_is_pixels=output.has_vectors(1, 8) and runs_are_whole,
+            pools=job.pooled is not None,
         )
         return Layer(job, problem, sources, filters, operands, phases, crop_start)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from string import Template
 
 from convolt.graph.node import Node
-from convolt.graph.ops.conv_variants import PhaseConv
+from convolt.graph.ops.conv_variants import PhaseConv, PhaseVector
 from convolt.graph.ops.elementwise import is_channel_vector, split_epilogue
 from convolt.kernels.arguments import image
 from convolt.kernels.formula_code import formula_function
@@ -34,7 +34,7 @@ class Operands:
     def of(job: Job, group_outputs: int) -> "Operands":
         core, _, _, repeated = split_epilogue(job.node)
         operands = list(dict.fromkeys(repeated))
-        vectors = [x for x in operands if is_channel_vector(x)]
+        vectors = [x for x in operands if is_channel_vector(x) or isinstance(x.op, PhaseVector)]
 
         def can_prefetch(operand: Node) -> bool:
             if operand.is_constant or operand.shape[1] == 1 or group_outputs % 8 or isinstance(core, PhaseConv):
@@ -46,16 +46,18 @@ class Operands:
         return Operands(job, tuple(vectors), residual, tuple(others))
 
     def argument(self, packed_vectors: Address) -> Struct:
-        """Where there is no residual, the output fills its field, which is then not read."""
-        residual = self.job.view_of(self.residual) if self.residual else self.job.output
-        others = [image(self.job.view_of(operand)) for operand in self.others]
-        return Struct((image(self.job.output), image(residual), packed_vectors, *others))
+        """A field that the kernel does not touch is filled with an output that it does write."""
+        pooled = self.job.pooled
+        output = pooled.view if pooled and pooled.is_only_reader else self.job.output
+        residual = self.job.view_of(self.residual) if self.residual else output
+        others = [*map(self.job.view_of, self.others), *([pooled.view] if pooled else [])]
+        return Struct((image(output), image(residual), packed_vectors, *map(image, others)))
 
     def declarations(self) -> str:
         _, _, formula, operands = split_epilogue(self.job.node)
         fields = [f"Image<{C_TYPES[self.job.view_of(x).dtype]}> other{i};" for i, x in enumerate(self.others)]
         return _DECLARATIONS.substitute(
-            others=" ".join(fields),
+            others=" ".join(fields + ["Image<Pooled> pooled;"] * bool(self.job.pooled)),
             formula=formula_function("formula", formula, ["float32", *(operand.dtype for operand in operands)]),
             values=", ".join(["sum", *map(self._value, operands)]),
         )

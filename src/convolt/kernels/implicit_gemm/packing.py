@@ -44,7 +44,7 @@ class PackTileFilters(Op):
 
 @dataclass(frozen=True)
 class PackTileVectors(Op):
-    """Constants that broadcast from [1, K, 1, 1], as [vector, group, column]."""
+    """Constants that broadcast from [1, K, 1, 1], or have a value for each phase too, as [vector, group, column]."""
 
     groups: int
     outputs: int  # a group's, in one phase
@@ -55,8 +55,9 @@ class PackTileVectors(Op):
         return len(inputs), self.groups, self.columns
 
     def evaluate(self, *inputs: Array) -> Array:
-        vectors = np.stack([np.broadcast_to(vector.ravel(), self.groups * self.outputs) for vector in inputs])
-        by_group = np.tile(vectors.reshape(len(inputs), self.groups, -1), self.phases)
+        whole = self.groups, self.phases, self.outputs
+        shaped = (x.reshape(self.groups, -1, self.outputs) if x.size > 1 else x.ravel() for x in inputs)
+        by_group = np.stack([np.broadcast_to(x, whole).reshape(self.groups, -1) for x in shaped])
         return _padded(by_group, (len(inputs), self.groups, self.columns))
 
 

@@ -23,6 +23,7 @@ class Problem:
     has_residual: bool
     output_bytes: int  # an element
     output_is_pixels: bool  # takes vector stores
+    pools: bool = False  # also writes the maxima of 2 x 2 pixels
 
     @property
     def pixels(self) -> int:
