@@ -111,6 +111,7 @@ def test_threads_never_see_a_mix(device):
         ),
         (model(1, variance=np.full(8, -1)), "'variance'.*not finite"),
         (model(1, step=2), "'step' has changed, but its value is built into the engine"),
+        (model(1, TEXT.replace("Relu(b)", "Relu(a)")), "differs from the engine's in the Relu that makes 'c'"),
         (model(1, TEXT.replace("Relu", "Tanh")), "the Tanh that makes 'c' where the engine's has the Relu"),
         ({"first": np.ones((8, 8, 1, 1))}, "only an engine that was compiled from a PyTorch module"),
         (7, "cannot read a int"),
@@ -124,6 +125,13 @@ def test_a_refused_refit_changes_nothing(gpu, source, message):
         engine.refit(source)
     assert_array_equal(engine(X), before)
     assert_array_equal(pickle.loads(pickle.dumps(engine))(X), before)
+
+
+def test_an_engine_file_is_named_as_one(tmp_path):
+    engine = build(model(), "cpu")
+    engine.save(tmp_path / "net.engine")
+    with pytest.raises(convolt.Error, match="is an engine; refit with its model"):
+        engine.refit(tmp_path / "net.engine")
 
 
 def test_modules_and_state_dicts_with_unfolded_batch_norm(gpu, tmp_path):

@@ -1,5 +1,6 @@
 """New weights for a network: read from a model or a state dict, and checked against the old ones."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
@@ -14,6 +15,7 @@ from convolt.engine.network import Network
 from convolt.engine.reading import is_module, read_source
 from convolt.engine.source import Source
 from convolt.graph.from_onnx import declared_inputs
+from convolt.plan.engine_file import is_engine_file
 
 _WRAPPERS = ("module.", "_orig_mod.")  # what DataParallel and torch.compile put before each key
 _SAME_ARCHITECTURE = "the new weights must come from the same architecture"
@@ -25,13 +27,15 @@ def new_source(network: Network, model: Any, weights: Any) -> Source:
         if weights is not None:
             raise Error("weights applies only to a Caffe .prototxt or a Darknet .cfg; leave it out")
         return old.with_tensors(_from_state_dict(old, model))
+    if isinstance(model, str | os.PathLike) and is_engine_file(model):
+        raise Error(f"{model} is an engine; refit with its model, which `convolt export` writes, or load it")
     new = read_source(model, weights, False, _examples(network) if is_module(model) else None)
     for own, other in zip_longest(_structure(old.model), _structure(new.model)):
         if own != other:
-            raise Error(
-                f"the new model has {other[0] if other else 'nothing'} where the engine's has "
-                f"{own[0] if own else 'nothing'}, or differs there; {_SAME_ARCHITECTURE}, exported in the same way"
-            )
+            old_part, new_part = (part[0] if part else "nothing" for part in (own, other))
+            moved = f"has {new_part} where the engine's has {old_part}"
+            difference = f"differs from the engine's in {old_part}" if old_part == new_part else moved
+            raise Error(f"the new model {difference}; {_SAME_ARCHITECTURE}, exported in the same way")
     new.state_keys = old.state_keys
     return new
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from convolt.base import limits
-from convolt.base.errors import Error
+from convolt.base.errors import Error, cause_of
 
 _PIECE_BYTES = 2**20
 
@@ -17,8 +17,8 @@ def read_bytes(path: Path, limit: limits.Limit = limits.MODEL_BYTES) -> bytes:
             data = _read_within(path, limit)
     except FileNotFoundError:
         raise Error(f"{path}: no such file") from None
-    except OSError as error:
-        raise Error(f"{path}: cannot be read: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        raise Error(f"{path}: cannot be read: {cause_of(error)}") from None
     if not data:
         raise Error(f"{path}: the file is empty; download or export it again")
     if data.startswith(b"version https://git-lfs"):
@@ -46,6 +46,15 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise Error(f"{path}: this is a binary file, not text; is it the weights file?")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_missing(path: Path) -> bool:
+    """Not if it is only out of reach, as in a private folder: reading it then says why."""
+    try:
+        path.stat()
+    except (OSError, ValueError) as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
 
 
 def missing_weights(path: Path) -> Error:

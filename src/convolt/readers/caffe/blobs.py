@@ -15,7 +15,7 @@ from convolt.base.notices import say_once
 from convolt.readers.builder import Builder, Sizes, Tensor, can_be_equal, filled
 from convolt.readers.caffe.prototxt import Layer
 from convolt.readers.caffe.schema import new_message
-from convolt.readers.files import missing_weights, read_bytes
+from convolt.readers.files import is_missing, missing_weights, read_bytes
 from convolt.readers.random_weights import RandomWeights
 
 
@@ -58,7 +58,7 @@ class RandomBlobs:
 class Caffemodel:
     def __init__(self, builder: Builder, path: Path) -> None:
         self._builder, self._path = builder, path
-        self._stored = _read_layers(path) if path.exists() else None
+        self._stored = None if is_missing(path) else _read_layers(path)
         self._shared: dict[str, Array] = {}
         self._found: set[str] = set()
         self._absent: list[str] = []

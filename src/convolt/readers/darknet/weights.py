@@ -9,7 +9,7 @@ import numpy as np
 from convolt.base.arrays import Array, Shape
 from convolt.base.errors import Error
 from convolt.readers.builder import Builder, Tensor, filled
-from convolt.readers.files import missing_weights, read_bytes
+from convolt.readers.files import is_missing, missing_weights, read_bytes
 
 
 class BlankWeights:
@@ -27,7 +27,7 @@ class WeightsFile(BlankWeights):
     def __init__(self, builder: Builder, path: Path) -> None:
         super().__init__(builder)
         self._path = path
-        self._exists = path.exists()
+        self._exists = not is_missing(path)
         self._floats = _read_floats(path) if self._exists else np.empty(0, np.float32)
         self._needed = 0
 

@@ -41,6 +41,9 @@ def check_onnx(model: onnx.ModelProto, path: Path | None = None, name: str = "th
 
 
 def _remedy(path: Path | None) -> str:
-    if path and path.suffix.lower() in (".engine", ".plan", ".trt"):
+    suffix = path.suffix.lower() if path else ".onnx"
+    if suffix in (".engine", ".plan", ".trt"):
         return "if it is an engine of TensorRT's, give the model that it was built from"
+    if suffix != ".onnx":
+        return "give an .onnx file, or name a Caffe network .prototxt or a Darknet one .cfg"
     return "download or export it again"

@@ -7,6 +7,7 @@ import onnx
 import torch
 
 from convolt.base.arrays import format_shape
+from convolt.base.cuda_versions import install_command
 from convolt.base.errors import Error
 from convolt.readers.builder import IR_VERSION, OPSET
 from convolt.readers.files import blaming
@@ -47,7 +48,7 @@ def _export_somehow(module: Any, examples: "Examples") -> Any:
     except Error:
         raise
     except ImportError as error:
-        raise Error(f"exporting it needs {error.name}; run `pip install 'convolt[torch]'`") from error
+        raise Error(f"exporting it needs {error.name}; run: {install_command('torch')}") from error
     except Exception as error:
         shapes = ", ".join(format_shape(_example_sizes(shape)) for shape, _ in examples.values())
         raise Error(
