@@ -120,3 +120,9 @@ def test_a_dropped_batcher_finishes_and_a_closed_engine_is_an_error(engine):
 def test_a_wrong_wait_is_named(wait):
     with pytest.raises(convolt.Error, match="max_wait_ms"):
         convolt.Batcher(convolt.compile(pair_model(), device="cpu"), wait)
+
+
+def test_the_wait_may_be_a_numpy_number(no_gpu):
+    x = numbers(1, 3, 4, 5)
+    with convolt.Batcher(convolt.compile(conv_model(), max_batch=2), np.float32(0.5)) as batcher:
+        assert_array_equal(batcher(x), conv_result(x))

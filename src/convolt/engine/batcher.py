@@ -33,11 +33,11 @@ class Batcher:
     def __init__(self, engine: Engine, max_wait_ms: float = 1.0) -> None:
         if not isinstance(engine, Engine):
             raise Error(f"Batcher takes an engine from convolt.compile or convolt.load, not a {type(engine).__name__}")
-        if not isinstance(max_wait_ms, int | float) or not 0 <= max_wait_ms < math.inf:
+        if not isinstance(max_wait_ms, int | float | np.integer | np.floating) or not 0 <= max_wait_ms < math.inf:
             raise Error(f"max_wait_ms is {max_wait_ms!r}; it must be a number of milliseconds, 0 or more")
         engine._require_open()
         self._engine, self._process = engine, process_token()
-        self._queue = queue = _Queue(engine._signature.max_batch, max_wait_ms / 1000)
+        self._queue = queue = _Queue(engine._signature.max_batch, float(max_wait_ms) / 1000)
         self._workers = [start_thread("batcher", lambda: _serve(engine, queue), queue.close) for _ in range(_WORKERS)]
         weakref.finalize(self, queue.close).atexit = False
 
