@@ -145,6 +145,9 @@ def test_the_demo_fails_on_a_mismatch(monkeypatch):
         ("run conv.onnx black.png --names names.txt", "10 class names"),
         ("run conv.onnx black.png --names none.txt", "none.txt"),
         ("run conv.onnx x.npy -o none/out.npz", "cannot write none/out.npz"),
+        ("run conv.onnx x.npy -o none/out.npz", "make its folder first"),
+        pytest.param(f"run conv.onnx y={'a' * 300}.npy", "File name too long", id="long name"),
+        ("run conv.onnx names.txt", "no format that Pillow reads"),
         ("run open.onnx black.png square.png", "make no batch"),
         ("run pair.onnx black.png", "not a batch of images"),
         ("run pair.onnx x.npy", "'b', 'shift' is missing"),
@@ -159,6 +162,14 @@ def test_a_mistake_is_one_clear_message(command, message):
     code, _ = invoke(*command.split(), *CPU)
     assert code.startswith("convolt: error: ")
     assert message in code
+
+
+def test_an_archive_under_another_name_is_pointed_out(caplog):
+    succeed("run", "conv.onnx", "x.npy", "-o", "out.npz", *CPU)
+    assert "archive" not in caplog.text
+    succeed("run", "conv.onnx", "x.npy", "-o", "out.npy", *CPU)
+    assert "out.npy is an .npz archive" in caplog.text
+    assert_array_equal(np.load("out.npy")["y"], conv_result(X))
 
 
 def convolt_process(*arguments, **streams):

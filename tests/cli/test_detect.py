@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from convolt.base import limits
 from convolt.vision.video import reading_video
 from tests.support.command_line import invoke, report_of, succeed
-from tests.support.detection import colour_detector, echo_model, fixed_detector
+from tests.support.detection import colour_detector, echo_model, fixed_detector, image_model
 
 NOISE = np.random.default_rng(0).integers(0, 256, (8, 12, 3), np.uint8)
 
@@ -92,6 +92,10 @@ def test_a_built_engine_keeps_its_stages(gpu):
         ("run echo.onnx noise.png -o noise.png", "would overwrite the input"),
         ("run echo.onnx noise.png noise.png -o out.png", "holds one result"),
         ("run colours.onnx noise.png --head auto", "use `convolt detect`"),
+        ("profile echo.onnx --html echo.onnx", "would overwrite the input"),
+        ("profile echo.onnx images=noise.png --trace noise.png", "would overwrite the input noise.png"),
+        pytest.param(f"detect colours.onnx photos/a.png -o {'a' * 300}.png", "File name too long", id="long name"),
+        ("detect colours.onnx photos --classes Red", "no class is named 'Red'; the closest is 'red'"),
         ("build echo.onnx -o echo.onnx", "would overwrite the input"),
         ("build echo.onnx -o out.engine --fit tile", "fit is 'tile'"),
     ],
@@ -115,6 +119,26 @@ def test_run_writes_a_class_map():
     with Image.open("out.png") as picture:
         assert_array_equal(picture, NOISE.argmax(2))
         assert len(picture.convert("RGB").getcolors()) == 3
+
+
+@pytest.mark.parametrize("flags", ["", "--fit stretch"])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_run_finds_the_classes_of_a_model_with_channels_last(order, flags):
+    mixing = np.random.default_rng(1).normal(size=(3, 6)).astype(np.float32)
+    nodes = [
+        onnx.helper.make_node("MatMul", ["images", "mixing"], ["scores"]),
+        onnx.helper.make_node("Transpose", ["scores"], ["output"], perm=order),
+    ]
+    onnx.save(image_model(nodes, (8, 12, 3), {"mixing": mixing}), "last.onnx")
+    succeed("run", "last.onnx", "noise.png", "-o", "out.png", "--device", "cpu", *flags.split())
+    assert_array_equal(Image.open("out.png"), (NOISE @ mixing).argmax(2))
+
+
+@pytest.mark.parametrize("flags", ["", "--fit stretch"])
+def test_run_writes_the_image_of_a_model_that_takes_integers(flags):
+    onnx.save(echo_model((3, 8, 12), onnx.TensorProto.UINT8), "bytes.onnx")
+    succeed("run", "bytes.onnx", "noise.png", "-o", "out.png", "--device", "cpu", *flags.split())
+    assert_array_equal(Image.open("out.png"), NOISE)
 
 
 TICKS = [0, 40, 80, 200, 240, 600]  # milliseconds, unevenly spaced
@@ -159,6 +183,8 @@ def test_a_broken_video_is_named_and_leaves_no_output():
     Path("clip.mp4").write_bytes(b"not a video")
     assert "cannot read the video clip.mp4" in detect("clip.mp4", "-o", "out.mp4")[0]
     assert not Path("out.mp4").exists()
+    Path("clip.3gp").touch()
+    assert "cannot read the video clip.3gp: the file is empty" in detect("clip.3gp")[0]
 
 
 def write_stream(av, path, sides):

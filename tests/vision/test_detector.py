@@ -157,3 +157,11 @@ def test_bad_input_is_refused(options, image, message):
 def test_an_engine_without_a_head_is_refused():
     with pytest.raises(convolt.Error, match="without a detection head"):
         convolt.Detector(convolt.compile(colour_detector(), device="cpu"))
+
+
+def test_one_image_is_no_stream():
+    detector = convolt.Detector(colour_detector(), device="cpu", classes=np.array(0))
+    with pytest.raises(convolt.Error, match="this array is one image"):
+        detector.stream(RED)
+    assert [found.labels for found in detector.stream(np.stack([RED, BLUE]))] == [["red"], []]
+    assert len(list(detector.stream(np.stack([RED, BLUE])[..., 0]))) == 2

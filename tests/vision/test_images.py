@@ -71,3 +71,11 @@ def test_any_kind_of_image_becomes_an_rgb_frame(tmp_path, image, name, colour):
     for frame in read_frame(tmp_path / name), as_frame(image):
         assert (frame.shape, frame.dtype) == ((2, 4, 3), np.uint8)
         assert_allclose(frame[1, 2], colour, atol=1)
+
+
+@pytest.mark.parametrize(("dtype", "dark", "bright"), [("float32", 1, 255), ("int32", 255, 65535)])
+def test_a_wide_image_that_comes_out_black_is_pointed_out(caplog, dtype, dark, bright):
+    assert as_frame(Image.fromarray(np.full((2, 2), bright, dtype))).min() == 255
+    assert not caplog.text
+    as_frame(Image.fromarray(np.full((2, 2), dark, dtype)))
+    assert f"is read from 0 to {bright}, so it is black" in caplog.text

@@ -28,6 +28,7 @@ def writing(path: str | os.PathLike[str], subject: str | None = None) -> Iterato
             yield file
     except (OSError, ValueError) as error:
         advice = "; choose a writable folder with room" if getattr(error, "errno", None) else ""
+        advice = "; make its folder first" if isinstance(error, FileNotFoundError) else advice
         raise Error(f"{failure}: {cause_of(error)}{advice}") from error
 
 

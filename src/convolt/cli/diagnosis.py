@@ -62,8 +62,13 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Time each kernel on the GPU, and say what holds the run back."""
+    from convolt.vision.destinations import refuse_overwriting
+    from convolt.vision.inputs import assign_files
+
     model, pixels = model.split_scaling()
     with model.open() as engine, printing.progress("Profiling"):
+        read = [*model.files(), *(path for _, path in assign_files(inputs or (), engine))]
+        refuse_overwriting(filter(None, [html, trace]), read)
         report = engine.profile(*_read(engine, inputs, pixels), against=against)
     _print(report, as_json)
     if html:

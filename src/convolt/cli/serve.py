@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from convolt.base.cuda_versions import install_command
 from convolt.base.errors import Error
 from convolt.cli.flags import Model, Names, option, takes_model
 
@@ -31,7 +32,7 @@ def serve(
     Requests share batches of up to --max-batch, so set that. If CONVOLT_TOKEN is set, they need it as a bearer token.
     """
     if not all(map(find_spec, ("prometheus_client", "starlette", "uvicorn"))):
-        raise Error("serving needs Starlette and Uvicorn; install them with: pip install 'convolt[serve]'")
+        raise Error(f"serving needs Starlette and Uvicorn; install them with: {install_command('serve')}")
     from convolt.serving import server
     from convolt.serving.served import Limits
     from convolt.vision.names import read_names

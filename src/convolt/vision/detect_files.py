@@ -1,6 +1,7 @@
 """`convolt detect`: image files, folders and videos, to records and drawn copies."""
 
 import json
+import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -105,11 +106,11 @@ def _files_in(source: Path) -> list[Path]:
 
 
 def _drawn_path(file: Path, source: Path, output: Path) -> Path:
-    if output.is_dir() or not output.suffix:
+    if not output.suffix or os.path.isdir(output):  # noqa: PTH112 (Path.is_dir raises in a private folder)
         cannot_be_written = _is_video(file) and file.suffix.lower() not in CONTAINERS
         return output / (f"{file.stem}.mp4" if cannot_be_written else file.name)
     if source.is_dir():
-        raise Error(f"the drawn images of a folder go into a folder, not into {output}")
+        raise Error(f"the drawn images of a folder go into a folder, not into {output}; if that is one, make it")
     if not (output.suffix.lower() in CONTAINERS if _is_video(file) else is_image_name(output)):
         usual = f"a video ({', '.join(CONTAINERS)})" if _is_video(file) else "an image, such as .jpg"
         raise Error(f"cannot write {output}; name {usual}, a folder, or a .jsonl file")

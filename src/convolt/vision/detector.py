@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,7 @@ class Detector:
     def classes(self, chosen: Iterable[int | str] | None) -> None:
         wanted = np.full(self._class_count, chosen is None, np.uint8)
         if chosen is not None:
-            several = isinstance(chosen, Iterable) and not isinstance(chosen, str)
+            several = np.iterable(chosen) and not isinstance(chosen, str)
             wanted[[self._number_of(each) for each in (chosen if several else [chosen])]] = 1
         self._wanted = wanted
 
@@ -113,6 +114,8 @@ class Detector:
             raise Error(
                 f"stream takes an iterable of images, not a {type(source).__name__}; for one, call the detector"
             )
+        if getattr(source, "shape", ())[2:] in ((1,), (3,), (4,)):  # its rows would pass for images
+            raise Error("stream takes an iterable of images, but this array is one image; call the detector")
         return self._newest(iter(source)) if latest else self._each(source)
 
     def close(self) -> None:
@@ -185,8 +188,9 @@ class Detector:
     def _number_of(self, chosen: Any) -> int:
         if isinstance(chosen, str):
             if chosen not in self.names:
-                advice = "" if self.names else "; give the class names with --names (names=), or its number"
-                raise Error(f"no class is named {chosen!r}{advice}")
+                closest = get_close_matches(chosen, self.names, 1, 0)
+                naming = "give the class names with --names (names=), or its number"
+                raise Error(f"no class is named {chosen!r}; {f'the closest is {closest[0]!r}' if closest else naming}")
             return self.names.index(chosen)
         if not hasattr(chosen, "__index__") or not 0 <= chosen < self._class_count:
             raise Error(f"there is no class {chosen!r}; they are numbered from 0 to {self._class_count - 1}")

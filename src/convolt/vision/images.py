@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from convolt.base import limits
 from convolt.base.arrays import Array, format_shape
 from convolt.base.errors import Error, cause_of
 from convolt.base.files import writing
+from convolt.base.notices import say_once
 from convolt.engine.signature import Tensor
 from convolt.engine.stages.frames import LONGEST_SIDE
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by channel count
+_WHITES = {"I": 2**16 - 1, "F": 255}  # of Pillow's integer and float modes, whose files do not state one
 _SUFFIXES = (
     ".avif",
     ".bmp",
@@ -45,7 +47,12 @@ class Pixels:
 
 def load_image(path: Path, tensor: Tensor, pixels: Pixels) -> Array:
     """A batch of one, upright, and stretched to the input's size where that is fixed."""
-    channels_last = _has_channels_last(tensor)
+    channels_last = has_channels_last(tensor.shape)
+    if not channels_last and (len(tensor.shape) != 4 or tensor.shape[1] not in (*_MODES, None)):
+        raise Error(
+            f"input {tensor.name!r} is {format_shape(tensor.shape)}, which is not a batch of images "
+            "with 1, 3 or 4 channels; give it a .npy file"
+        )
     height, width, channels = tensor.shape[1:] if channels_last else (*tensor.shape[2:], tensor.shape[1])
     image = _open(path, _MODES[channels or 3])
     size = width or image.width, height or image.height
@@ -61,18 +68,9 @@ def load_image(path: Path, tensor: Tensor, pixels: Pixels) -> Array:
     return batch if channels_last else batch.transpose(0, 3, 1, 2)
 
 
-def _has_channels_last(tensor: Tensor) -> bool:
-    if len(tensor.shape) == 4:
-        if tensor.shape[1] in _MODES:
-            return False
-        if tensor.shape[3] in _MODES:
-            return True
-        if tensor.shape[1] is None:
-            return False
-    raise Error(
-        f"input {tensor.name!r} is {format_shape(tensor.shape)}, which is not a batch of images "
-        "with 1, 3 or 4 channels; give it a .npy file"
-    )
+def has_channels_last(shape: Sequence[int | None]) -> bool:
+    """Of a network's input."""
+    return len(shape) == 4 and shape[1] not in _MODES and shape[3] in _MODES
 
 
 def read_frame(path: Path) -> Array:
@@ -112,6 +110,8 @@ def _open(path: Path, mode: str) -> Image.Image:
 def _upright(image: Image.Image, mode: str) -> Image.Image:
     """Where `mode` has no alpha, what is transparent is laid over white."""
     image = ImageOps.exif_transpose(image)
+    if (white := _WHITES.get(image.mode[0])) and 0 < np.asarray(image).max(initial=0) <= white / 255:
+        say_once(f"an image of mode {image.mode} is read from 0 to {white}, so it is black; scale it, or use 8 bits")
     if image.mode.startswith("I"):  # 16 bits, which Pillow would clip at 255
         image = Image.fromarray((np.asarray(image).clip(0, 2**16 - 1) >> 8).astype(np.uint8))
     if image.has_transparency_data and mode != "RGBA":
@@ -128,6 +128,8 @@ def _reading(what: object) -> Iterator[None]:
         if stated := re.search(r"(\d+) pixels", str(error)):
             limits.IMAGE_PIXELS.check(int(stated[1]), f"{what} has")
         raise Error(f"cannot read {what} as an image: {error}") from error
+    except UnidentifiedImageError as error:
+        raise Error(f"cannot read {what} as an image: it is in no format that Pillow reads") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise Error(f"cannot read {what} as an image: {cause_of(error)}") from error
 

@@ -15,6 +15,7 @@ from convolt.base.errors import Error, cause_of
 from convolt.base.limits import check_shape, within_host_memory
 from convolt.engine.engine import Engine
 from convolt.engine.options import quoted
+from convolt.readers.files import is_missing
 from convolt.vision.images import Pixels, load_image, read_frame
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
@@ -57,7 +58,7 @@ def _assign(text: str, position: int, names: Sequence[str]) -> tuple[str, Path]:
     name, equals, file = text.partition("=")
     if equals and name in names:
         return name, Path(file)
-    if equals and Path(file).exists() and not Path(text).exists():
+    if equals and is_missing(Path(text)) and not is_missing(Path(file)):
         raise Error(f"there is no input {name!r}; the model takes {quoted(names)}")
     return names[position % len(names)], Path(text)
 

@@ -10,6 +10,7 @@ import numpy as np
 from convolt.base.arrays import Array
 from convolt.base.errors import Error
 from convolt.base.files import writing
+from convolt.base.notices import say_once
 from convolt.engine.engine import Engine
 from convolt.engine.reports import describe_device, outputs_by_name
 from convolt.vision.images import Pixels, is_image_name, save_picture
@@ -27,6 +28,8 @@ def save_outputs(engine: Engine, results: Results, path: Path, pixels: Pixels) -
         for name, array in outputs_by_name(engine, results).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
+    if path.suffix.lower() != ".npz":
+        say_once(f"{path} is an .npz archive, whatever its name; numpy.load gives the outputs by name")
 
 
 def summarise(engine: Engine, results: Results, top: int, names: Sequence[str]) -> dict[str, Any]:

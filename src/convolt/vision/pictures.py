@@ -1,14 +1,20 @@
 """An image-to-image or segmentation result as a picture."""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 import numpy as np
 from PIL import Image
 
-from convolt.base.arrays import Array, format_shape
+from convolt.base.arrays import Array, Shape, format_shape
 from convolt.base.errors import Error
 from convolt.engine.engine import Engine
 from convolt.engine.stages.preprocess import Preprocess
 from convolt.vision.drawing import draw_class_map
-from convolt.vision.images import Pixels
+from convolt.vision.images import Pixels, has_channels_last
+
+if TYPE_CHECKING:
+    from convolt.graph.from_onnx import Declared
 
 
 def as_picture(engine: Engine, result: Array, pixels: Pixels) -> Image.Image:
@@ -18,7 +24,7 @@ def as_picture(engine: Engine, result: Array, pixels: Pixels) -> Image.Image:
     if len(result) != 1:
         raise Error(f"a picture holds one result, but there are {len(result)}; run one input at a time")
     values = result[0, ..., None] if result.ndim == 3 else result[0]
-    if result.ndim == 4 and not (values.shape[2] <= 4 < values.shape[0]):
+    if result.ndim == 4 and not _ends_with_channels(values.shape, engine):
         values = values.transpose(1, 2, 0)
     if values.shape[2] not in (1, 3):
         return _class_map(values.argmax(2))
@@ -29,6 +35,21 @@ def as_picture(engine: Engine, result: Array, pixels: Pixels) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(levels[..., 0] if levels.shape[2] == 1 else levels))
 
 
+def _ends_with_channels(shape: Shape, engine: Engine) -> bool:
+    """Many classes may outnumber the rows, so they count as the last axis only where the input's channels are."""
+    if shape[2] <= 4 < shape[0]:
+        return True
+    return shape[2] < shape[0] and has_channels_last(_image_input(engine).shape or ())
+
+
+def _image_input(engine: Engine) -> "Declared":
+    """The model's own, which an engine that takes frames hides."""
+    from convolt.graph.from_onnx import declared_inputs
+
+    with engine._network.lock:
+        return declared_inputs(engine._network.source.model)[0]
+
+
 def _class_map(classes: Array) -> Image.Image:
     if classes.size and not 0 <= classes.min() <= classes.max() <= 255:
         raise Error(f"a picture holds classes from 0 to 255, not {classes.min()} to {classes.max()}; save it as .npz")
@@ -37,9 +58,10 @@ def _class_map(classes: Array) -> Image.Image:
 
 def _scaling(engine: Engine, pixels: Pixels) -> Preprocess:
     """What was done to the input's pixels."""
-    scale = 1 if np.dtype(engine.inputs[0].dtype).kind in "iu" else None
-    on_host = Preprocess(scale=scale, mean=pixels.mean or None, std=pixels.std or None, bgr=pixels.bgr)
-    return engine._network.options.preprocess or on_host
+    own = engine._network.options.preprocess
+    dtype = _image_input(engine).dtype if own else engine.inputs[0].dtype
+    given = own or Preprocess(mean=pixels.mean or None, std=pixels.std or None, bgr=pixels.bgr)
+    return replace(given, scale=given.scale or 1) if np.dtype(dtype).kind in "iu" else given
 
 
 def _as_levels(values: Array, scaling: Preprocess) -> Array:

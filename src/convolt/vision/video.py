@@ -18,7 +18,7 @@ from convolt.base.files import writing
 
 # The container that is written for each suffix. All of them keep uneven timestamps.
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
-VIDEO_SUFFIXES = (*CONTAINERS, ".avi", ".flv", ".mpeg", ".mpg", ".mts", ".ts", ".wmv")
+VIDEO_SUFFIXES = (*CONTAINERS, ".3gp", ".avi", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".wmv")
 _USUAL_RATE = Fraction(25)
 
 
@@ -62,6 +62,8 @@ def reading_video(path: Path) -> Iterator[Video]:
         file = path.open("rb")
     with file:
         with _as_error(f"cannot read the video {path}"):
+            if not file.peek(1):
+                raise Error(f"cannot read the video {path}: the file is empty")
             container = av.open(file, "r", container_options={"protocol_whitelist": "file"})
         with container:
             yield Video(path, container)

@@ -22,7 +22,7 @@ class Preprocess:
         crop: The share of the shorter side that "crop" keeps, such as 224 / 256. Default: 1.
         fill: The level of a letterbox's border, from 0 (the default) to 255.
         bgr: Whether the network takes blue first. `mean` and `std` are in the network's order.
-        scale: Default: 1 / 255, or 1 for an integer input.
+        scale: Default: 1 / 255, or 1 where the model's own input is of integers.
         mean: One number, or one for each channel. Default: 0.
         std: Likewise. Default: 1.
     """
