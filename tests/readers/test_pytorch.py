@@ -133,3 +133,12 @@ def test_failures_are_quiet_errors(rest, examples, message, capfd):
     with pytest.raises(Error, match=message):
         read_model(ConvThen(rest or (lambda y: y)), examples=examples)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_module_that_returns_nothing_is_told_so():
+    class Forgetful(torch.nn.Module):
+        def forward(self, x):
+            x.relu()
+
+    with pytest.raises(Error, match="Forgetful: its forward returns no tensor"):
+        read_model(Forgetful(), examples={"x": ((1, 2), "float32")})

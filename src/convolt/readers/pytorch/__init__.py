@@ -28,6 +28,8 @@ def read_module(module: Any, examples: "Examples | None") -> onnx.ModelProto:
             raise Error("a PyTorch module needs its input's shape, as in inputs=(1, 3, 224, 224)")
         with watching_branches() as branches:
             program = _export_somehow(module, examples)
+        if not program.model.graph.outputs:
+            raise Error("its forward returns no tensor; check that it ends with a return")
         name_outputs(program)
         name_nodes(program)
         settle_open_sizes(program, examples, branches)
@@ -53,7 +55,7 @@ def _export_somehow(module: Any, examples: "Examples") -> Any:
         shapes = ", ".join(format_shape(_example_sizes(shape)) for shape, _ in examples.values())
         raise Error(
             f"PyTorch could not export it for an input of {shapes}: {_root_cause(error)}\n"
-            "Check that it runs on that input, and that its Python code does not branch on a tensor's values"
+            "Check that it runs on that input, returns only tensors, and does not branch on a tensor's values"
         ) from error
 
 
