@@ -93,3 +93,18 @@ def random_layers(count: int, seed: int) -> list[Layer]:
         if 1 / 6 <= inputs / outputs <= 6 and 2e6 < products < 3e10 and batch * side**2 * max(inputs, outputs) < 1e8:
             layers.append(Layer(batch, side, side, inputs, outputs, size, stride, stride == 1 and rng.random() < 0.3))
     return layers
+
+
+def thin_layers(count: int, seed: int) -> list[Layer]:
+    """Few channels over large images, as in stems and super-resolution. Their tiles are short, and many."""
+    rng, layers = random.Random(seed), []
+    while len(layers) < count:
+        side, batch, inputs = (
+            rng.choice([160, 224, 416, 640, 1024]),
+            rng.choice([1, 4, 32]),
+            rng.choice([1, 3, 3, 16, 32]),
+        )
+        size, stride = rng.choice([(3, 1), (3, 1), (3, 2), *([(5, 1), (7, 2)] if inputs < 8 else [(1, 1)])])
+        if 1e5 < batch * (side / stride) ** 2 < 2e6:
+            layers.append(Layer(batch, side, side, inputs, rng.choice([16, 32, 64]), size, stride, residual=False))
+    return layers

@@ -41,6 +41,6 @@ def test_slices_and_concatenations_launch_nothing(name, expected, tmp_path, monk
 
 def test_a_large_unet_reads_bytes_directly_and_fits_in_two_gibibytes(tmp_path, monkeypatch):
     program = program_of("unet-2048", tmp_path, monkeypatch, Storage("uint8", "channels_last"))
-    assert kinds(program) == {"conv_hopper": 23, "pool": 4}
+    assert kinds(program) == {"conv_hopper": 23}
     (plan,) = program.plans
     assert plan.arena_bytes + sum(buffer.size for buffer in plan.buffers.values() if buffer.kind != "arena") <= 2**31

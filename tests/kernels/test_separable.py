@@ -5,8 +5,11 @@ from dataclasses import replace
 import pytest
 
 from convolt.base.target import Target
+from convolt.compiler.specialise import specialise
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.elementwise import apply
+from convolt.graph.ops.separable import SeparableBlock
+from convolt.rewrites import optimise
 from convolt.runtime import Device
 from tests.support.integer_cases import PIXELS, PLANES, Cases
 
@@ -26,7 +29,8 @@ def block(cases, x, wide, outputs, stride=1, pads=((1, 1), (1, 1)), residual=Fal
 
 @pytest.mark.parametrize("name", [pytest.param("sm_90", marks=pytest.mark.hopper), "sm_86", "sm_75"])
 @pytest.mark.parametrize(("batch", "side"), [(3, 19), pytest.param(16, 75, marks=pytest.mark.gpu)])
-def test_a_block_is_one_launch(gpu, batch, side, name):
+def test_a_block_is_one_launch(gpu, monkeypatch, batch, side, name):
+    monkeypatch.setattr("convolt.kernels.separable.arrangement._LEAST_BUSY", 0)
     cases, target = Cases(batch), Device().adopt(Target.named(name))
     target = replace(target, sm_count=Device().sm_count)
     cases.output(block(cases, cases.input((24, side, side + 2)), 144, 24, residual=True))
@@ -39,6 +43,14 @@ def test_a_block_is_one_launch(gpu, batch, side, name):
     cases.output(block(cases, cases.input((8, side, 7), PLANES), 72, 8, residual=True), PIXELS)
     summaries = cases.check(batches=[batch, 1], rewrite=True, target=target)
     assert [summary.split()[:2] for summary in summaries] == [["wgmma" if name == "sm_90" else "mma", "separable"]] * 5
+
+
+@pytest.mark.parametrize(("name", "batch", "is_fused"), [("sm_90", 1, False), ("sm_90", 4, True), ("sm_86", 1, True)])
+def test_a_few_tiles_are_left_to_separate_layers_on_hopper(name, batch, is_fused):
+    cases = Cases(batch)
+    cases.output(block(cases, cases.input((32, 28, 28)), 192, 32))
+    (last,) = specialise(optimise(cases.graph), Target.named(name), "fp16").outputs.values()
+    assert isinstance(last.op, SeparableBlock) == is_fused
 
 
 @pytest.mark.tensor_cores

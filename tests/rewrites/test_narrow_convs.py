@@ -3,7 +3,8 @@ import pytest
 
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
-from convolt.rewrites.narrow_convs import FoldFilters, widen_narrow_convs
+from convolt.graph.ops.phases import FoldFilters
+from convolt.rewrites.narrow_convs import widen_narrow_convs
 from convolt.rewrites.transposed_conv import split_transposed_convs
 from tests.support.integer_cases import STORAGES, Cases
 
@@ -39,7 +40,7 @@ def test_cells_of_pixels_take_no_copy(gpu, seed):
     for index, storage in enumerate(STORAGES):
         cases.output(narrow_layer(cases, residual=index % 2), storage)
     summaries = cases.check(batches=[2, 1], rewrite=True)
-    assert sorted(summary.split()[1] for summary in summaries) == ["conv"] * 4 + ["deconv"] * 4
+    assert ["pixels a row" in summary for summary in summaries] == [False, True] * 4
 
 
 def test_wide_layers_and_pixels_that_may_not_be_adjacent_stay():

@@ -15,13 +15,12 @@ from convolt.graph.ops.conv_variants import JoinedConv, PhaseConv
 from convolt.graph.ops.dense import DenseChain
 from convolt.graph.ops.elementwise import split_epilogue
 from convolt.graph.ops.matmul import MatMul
-from convolt.graph.ops.phases import PhaseFilters
+from convolt.graph.ops.phases import FoldFilters, PhaseFilters
 from convolt.graph.ops.separable import SeparableBlock
 from convolt.graph.ops.tower import Tower
 from convolt.kernels.view import View
 from convolt.plan.plan import Launch, Plan
 from convolt.rewrites.groups import MergeGroups
-from convolt.rewrites.narrow_convs import FoldFilters
 
 _WINOGRAD_SAVING = 36 / 16  # products for 2 x 2 outputs
 

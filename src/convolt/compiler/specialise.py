@@ -3,7 +3,7 @@
 from convolt.base.arrays import Precision
 from convolt.base.target import Target
 from convolt.graph.graph import Graph
-from convolt.kernels.separable.arrangement import arrangements
+from convolt.kernels.separable.arrangement import beats_its_layers
 from convolt.kernels.tower.chooser import beats_separate_layers
 from convolt.rewrites.concats import read_both_parts
 from convolt.rewrites.dense_chains import fuse_dense_chains
@@ -23,6 +23,6 @@ def specialise(graph: Graph, target: Target, precision: Precision) -> Graph:
         return fuse_dense_chains(graph) if precision == "fp16" else graph
     graph = split_transposed_convs(fold_upsampling(graph), can_scatter=True)
     graph = join_shortcuts(read_both_parts(merge_narrow_groups(graph)))
-    graph = fuse_separable_blocks(graph, lambda block: bool(arrangements(block, target)))
+    graph = fuse_separable_blocks(graph, lambda block: beats_its_layers(block, target))
     graph = fuse_dense_chains(fuse_towers(graph, lambda tower: beats_separate_layers(tower, target)))
     return pool_early(widen_narrow_convs(graph)) if target.tier == "hopper" else graph

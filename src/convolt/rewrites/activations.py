@@ -11,7 +11,9 @@ _GATED = {"silu": ("sigmoid",), "mish": ("tanh", "softplus")}
 
 
 def name_activations(graph: Graph) -> Graph:
-    return rewrite(graph, lambda node, is_private: _gated(node, is_private) or _relu(node))
+    return rewrite(
+        graph, lambda node, is_private: _gated(node, is_private) or _gelu_gate(node, is_private) or _relu(node)
+    )
 
 
 def _gated(node: Node, is_private: IsPrivate) -> Node | None:
@@ -26,6 +28,16 @@ def _gated(node: Node, is_private: IsPrivate) -> Node | None:
             if len(chain) == len(functions) + 1 and chain[-1] is x:
                 return covering(apply(name, x), [*reversed(chain[:-1]), node])
     return None
+
+
+def _gelu_gate(node: Node, is_private: IsPrivate) -> Node | None:
+    curve, number = with_number(node, "add") or (node, 0)
+    if number != 1 or arguments_of(curve, "erf") is None or not is_private(curve):
+        return None
+    x = curve.inputs[0]
+    if (quotient := with_number(x, "divide")) and quotient[1] > 1:  # an exact division would take as long as the gate
+        x = covering(apply("multiply", quotient[0], 1 / quotient[1]), [x])
+    return covering(apply("one_plus_erf", x), [curve, node])
 
 
 def _relu(node: Node) -> Node | None:

@@ -3,16 +3,15 @@
 A narrow product on Hopper's tensor cores takes as long as reading its pixels does. Neighbours share those reads.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from convolt.base.arrays import Array, Shape, ceil_div, round_up
+from convolt.base.arrays import ceil_div, round_up
 from convolt.graph.graph import Graph
-from convolt.graph.node import Input, Node, Op
+from convolt.graph.node import Input, Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_variants import PhaseConv
 from convolt.graph.ops.elementwise import WithEpilogue, is_channel_vector, split_epilogue
+from convolt.graph.ops.phases import FoldFilters, cell_taps
 from convolt.graph.ops.views import Slice, Transpose, reshape
 from convolt.rewrites.driver import IsPrivate, rewrite_in_fp16
 
@@ -20,28 +19,6 @@ _MOST_FOLD, _MOST_COLUMNS = 8, 32
 _PRODUCT_ROWS = 64  # a product reads so many pixels and a filter for each column
 _WORTHWHILE = 1.4  # times less reading
 _FEWEST_CELLS = 2**13  # or else the GPU is not filled
-
-
-@dataclass(frozen=True)
-class FoldFilters(Op):
-    """Filters over cells of `fold` pixels. Outputs go from [phase row, rest] to [phase row, pixel, rest]."""
-
-    fold: int
-    phase_rows: int
-
-    def shape(self, *inputs: Node) -> Shape:
-        outputs, channels, height, width = inputs[0].shape
-        return self.fold * outputs, self.fold * channels, height, _cell_taps(width, self.fold)
-
-    def evaluate(self, *inputs: Array) -> Array:
-        by_row = inputs[0].reshape(self.phase_rows, -1, *inputs[0].shape[1:])
-        _, rest, channels, height, width = by_row.shape
-        taps = _cell_taps(width, self.fold)
-        wide = np.zeros((self.phase_rows, self.fold, rest, channels, height, taps * self.fold), np.float32)
-        for pixel in range(self.fold):
-            wide[:, pixel, ..., pixel : pixel + width] = by_row
-        cells = wide.reshape(-1, channels, height, taps, self.fold).transpose(0, 4, 1, 2, 3)
-        return cells.reshape(-1, self.fold * channels, height, taps)
 
 
 def widen_narrow_convs(graph: Graph) -> Graph:
@@ -62,7 +39,7 @@ def _widened(node: Node, is_private: IsPrivate) -> Node | None:
     # The first cell of results starts before the image, by as much as makes its taps start at a cell of pixels.
     cells_before, shift = ceil_div(conv.pads_before[1], fold), -conv.pads_before[1] % fold
     cells = ceil_div(conv.shape(image, filters)[3] + shift, fold)
-    cells_after = max(cells + _cell_taps(filters.shape[3], fold) - 1 - cells_before - image.shape[3] // fold, 0)
+    cells_after = max(cells + cell_taps(filters.shape[3], fold) - 1 - cells_before - image.shape[3] // fold, 0)
     wide = PhaseConv(
         replace(conv, pads_before=(conv.pads_before[0], cells_before), pads_after=(conv.pads_after[0], cells_after)),
         (core.phases[0], core.phases[1] * fold),
@@ -82,15 +59,11 @@ def _best_fold(image: Node, filters: Node) -> int:
     (batch, _, height, width), outputs = image.shape, filters.shape[0]
 
     def reading(fold: int) -> int:
-        return _cell_taps(filters.shape[3], fold) * (_PRODUCT_ROWS + round_up(fold * outputs, 8))
+        return cell_taps(filters.shape[3], fold) * (_PRODUCT_ROWS + round_up(fold * outputs, 8))
 
     most = min(_MOST_FOLD, _MOST_COLUMNS // max(outputs, 1), batch * height * width // _FEWEST_CELLS)
     best = min((fold for fold in range(1, most + 1) if width % fold == 0), key=reading, default=1)
     return best if _WORTHWHILE * reading(best) <= reading(1) else 1
-
-
-def _cell_taps(taps: int, fold: int) -> int:
-    return ceil_div(taps + fold - 1, fold)
 
 
 def _as_cells(image: Node, fold: int) -> Node:

@@ -61,6 +61,7 @@ FUNCTIONS: dict[str, Function] = {
     "sin": Function(np.sin),
     "cos": Function(np.cos),
     "erf": Function(_erf),
+    "one_plus_erf": Function(lambda x: 1 + _erf(x)),
     "tanh": Function(np.tanh),
     "sigmoid": Function(sigmoid),
     "softplus": Function(_softplus),

@@ -89,3 +89,29 @@ class PhaseFilters(Op):
         grouped = padded.reshape(self.groups, -1, *padded.shape[1:])
         picked = grouped[..., np.array(self.rows)[:, None, :, None], np.array(self.columns)[:, None, :]]
         return picked.transpose(0, 3, 4, 2, 1, 5, 6).reshape(-1, grouped.shape[1], *picked.shape[-2:])
+
+
+@dataclass(frozen=True)
+class FoldFilters(Op):
+    """Filters over cells of `fold` pixels. Outputs go from [phase row, rest] to [phase row, pixel, rest]."""
+
+    fold: int
+    phase_rows: int
+
+    def shape(self, *inputs: Node) -> Shape:
+        outputs, channels, height, width = inputs[0].shape
+        return self.fold * outputs, self.fold * channels, height, cell_taps(width, self.fold)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        by_row = inputs[0].reshape(self.phase_rows, -1, *inputs[0].shape[1:])
+        _, rest, channels, height, width = by_row.shape
+        taps = cell_taps(width, self.fold)
+        wide = np.zeros((self.phase_rows, self.fold, rest, channels, height, taps * self.fold), np.float32)
+        for pixel in range(self.fold):
+            wide[:, pixel, ..., pixel : pixel + width] = by_row
+        cells = wide.reshape(-1, channels, height, taps, self.fold).transpose(0, 4, 1, 2, 3)
+        return cells.reshape(-1, self.fold * channels, height, taps)
+
+
+def cell_taps(taps: int, fold: int) -> int:
+    return ceil_div(taps + fold - 1, fold)

@@ -2,6 +2,7 @@
 
 from convolt.base.arrays import format_shape, round_up
 from convolt.graph.ops.conv_variants import PhaseVector
+from convolt.graph.ops.phases import FoldFilters
 from convolt.kernels.arguments import divisor
 from convolt.kernels.implicit_gemm.layer import Layer
 from convolt.kernels.implicit_gemm.packing import PackTileFilters, PackTileVectors
@@ -37,9 +38,14 @@ def arguments_after_the_inputs(layer: Layer, schedule: TiledProblem[Tile]) -> tu
 
 
 def summary(instruction: str, layer: Layer, tiling: Tile) -> str:
-    problem, kind = layer.problem, "deconv" if layer.crop_start else "conv"
-    channels = f"{problem.groups * problem.inputs}->{layer.job.output.shape[1]}"
-    return f"{instruction} {kind} {format_shape(problem.filter_size)} {channels}{', pool' * problem.pools} ({tiling})"
+    """A convolution that was widened is described as it was before."""
+    filters, notes, fold = layer.filters, tiling.notes(), 1
+    if isinstance(filters.op, FoldFilters):
+        fold, filters = filters.op.fold, filters.inputs[0]
+        notes.append(f"{fold} pixels a row")
+    kind = "deconv" if layer.crop_start and (fold == 1 or layer.phases != (1, fold)) else "conv"
+    channels = f"{layer.problem.groups * filters.shape[1]}->{layer.job.output.shape[1]}{', pool' * layer.problem.pools}"
+    return f"{instruction} {kind} {format_shape(filters.shape[2:])} {channels} ({', '.join(notes)})"
 
 
 def _layer_constants(layer: Layer, gathers: bool) -> dict[str, int]:

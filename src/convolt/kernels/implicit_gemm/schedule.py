@@ -50,9 +50,6 @@ class Tile(ABC):
     def notes(self) -> list[str]:
         return [f"{self.rows}x{self.columns}x{self.chunk}", self.walk.name.lower(), *["gather"] * bool(self.fold)]
 
-    def __str__(self) -> str:
-        return ", ".join(self.notes())
-
 
 AnyTile = TypeVar("AnyTile", bound=Tile, covariant=True)
 

@@ -14,6 +14,7 @@ from convolt.kernels.separable.packing import PackSeparableBlock
 _MOST_OUTPUTS = 96
 _FEWEST_TEAMS = {"hopper": 3, "mma": 2}  # to hide one another's waits
 _BARRIER_BYTES = 128
+_LEAST_BUSY = 0.25  # of the multiprocessors
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Arrangement:
 
     @property
     def team_bytes(self) -> int:
-        cells = round_up((7 * self.block.depthwise.strides[0] + 3) ** 2, 64)
+        cells = round_up((7 * self.block.depthwise.strides[0] + 3) ** 2, 64) + 2
         filtered = 64 * self.chunk * self.block.uses_wgmma
         return 2 * (cells * (round_up(self.block.inputs, 16) + self.chunk * self.block.expands) + filtered)
 
@@ -87,6 +88,14 @@ class Arrangement:
         if not self.block.uses_wgmma:  # the expansion's filters, and the depthwise layer's operands
             sums += round_up(self.block.inputs, 16) * self.chunk // 64 * self.block.expands + 24
         return sums + self.block.packer.columns // 2 + 64
+
+
+def beats_its_layers(node: Node, target: Target) -> bool:
+    """A team works through a tile's wide channels alone. On Hopper, where a launch is cheap, a few tiles lose by it."""
+    block = Block(node, target.tier == "hopper")
+    tiles = node.shape[0] * block.tiles[0] * block.tiles[1]
+    is_small = block.uses_wgmma and block.expands and tiles < _LEAST_BUSY * target.sm_count
+    return not is_small and bool(arrangements(node, target))
 
 
 def arrangements(node: Node, target: Target) -> list[Arrangement]:

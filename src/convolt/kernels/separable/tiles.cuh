@@ -3,7 +3,8 @@
 // Activations are planes of 16-byte cells, a cell for each pixel of the patch under the tile. At stride 2 a line's
 // even pixels come before its odd ones, so that the eight under any tap are neighbours.
 constexpr int SIDE = 7 * STRIDE + 3, EVEN_PIXELS = ceil_div(SIDE, STRIDE), PATCH_BLOCKS = ceil_div(SIDE * SIDE, 64);
-constexpr int PATCH_PLANE = PATCH_BLOCKS * 64 * 16, TILE_PLANE = 64 * 16, DEPTH = round_up(INPUTS, 16);
+// Planes start two cells apart in the banks, so that a warp can write a few whole pixels at once.
+constexpr int PATCH_PLANE = (PATCH_BLOCKS * 64 + 2) * 16, TILE_PLANE = 64 * 16, DEPTH = round_up(INPUTS, 16);
 
 // Shared memory: the constants as `packing.py` lays them out, a barrier, then each team's buffers.
 constexpr int DEPTHWISE_AT = EXPANDS ? WIDE * DEPTH * 2 : 0, PROJECTION_AT = DEPTHWISE_AT + WIDE * DEPTHWISE_BYTES;
@@ -50,13 +51,15 @@ struct TileAccess {
   }
 
   INLINE void fetch(const Image<Input>& input, const Tile& tile) const {
+    constexpr int LANES = !INPUT_IS_PIXELS || INPUTS % 16 ? 1 : INPUTS % 32 ? 2 : 4;  // share a pixel
 #pragma unroll
-    for (int first = 0; first < SIDE * SIDE; first += 128) {
-      const int cell = first + 32 * warp + lane;
+    for (int first = 0; first < SIDE * SIDE; first += 128 / LANES) {
+      const int cell = first + (32 * warp + lane) / LANES;
       const Source source(geometry, tile, cell);
       const Input* from = input.pixel(tile.n, source.y, source.x);
 #pragma unroll
-      for (int plane = 0; plane < INPUTS / 8; plane++) {
+      for (int first_plane = 0; first_plane < INPUTS / 8; first_plane += LANES) {
+        const int plane = first_plane + lane % LANES;
         auto* to = (Vector<half, 8>*)(memory + plane * PATCH_PLANE) + cell;
         if (source.exists && INPUT_IS_PIXELS) copy_async<16>(shared_address(to), from + 8 * plane);
         else if (source.exists)

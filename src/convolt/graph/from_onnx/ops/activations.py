@@ -87,7 +87,7 @@ def _gelu(layer: Layer) -> Node:
     else:
         cubic = apply("multiply", x, apply("add", apply("multiply", apply("multiply", x, x), 0.044715), 1))
         curve = apply("tanh", apply("multiply", cubic, math.sqrt(2 / math.pi)))
-    return apply("multiply", x, apply("add", apply("multiply", curve, 0.5), 0.5))
+    return apply("multiply", apply("multiply", x, 0.5), apply("add", curve, 1))
 
 
 @imports("Clip")
