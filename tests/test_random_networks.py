@@ -23,6 +23,8 @@ FLOATS = ("float32", "float32", "float16")
 TARGETS = ("sm_90", "sm_86", "sm_90", "sm_75", "sm_61")
 SIZE_THRESHOLDS = (
     "convolt.rewrites.concats._WORTH_FREEING",
+    "convolt.rewrites.narrow_convs._FEWEST_CELLS",
+    "convolt.rewrites.upsampling._FEWEST_PIXELS",
     "convolt.rewrites.shortcuts._WORTH_NOT_STORING",
     "convolt.rewrites.transposed_conv._FILLS_THE_GPU",
     "convolt.compiler.planning._FILLS_THE_GPU",

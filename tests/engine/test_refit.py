@@ -46,6 +46,21 @@ def test_a_refit_equals_a_fresh_build_and_compiles_nothing(device, tmp_path, mon
         assert_allclose(convolt.load(tmp_path / "new", "cpu")(X), expected, rtol=1e-2)
 
 
+def test_filters_that_were_summed_shuffled_or_widened_are_made_again(gpu, monkeypatch):
+    monkeypatch.setattr("convolt.rewrites.narrow_convs._FEWEST_CELLS", 1)
+    text = """(float[1, 8, 16, 16] x) => (float[1, 1, 64, 60] y) { scales = Constant<value_floats=[1., 1., 2., 2.]>()
+        a = Resize(x, "", scales) b = Conv<pads=[1, 1, 1, 1]>(a, up) c = Conv(b, deep, bias)
+        d = DepthToSpace<blocksize=2, mode="CRD">(c) y = Conv(d, narrow) }"""
+    shapes = {"up": (8, 8, 3, 3), "deep": (32, 8, 1, 1), "bias": 32, "narrow": (1, 8, 1, 5)}
+    old, new = (
+        parse(text, **{name: np.float32(random.integers(-1, 2, shape)) for name, shape in shapes.items()})
+        for random in map(np.random.default_rng, (0, 1))
+    )
+    x, engine = np.sign(numbers(1, 8, 16, 16)), convolt.compile(old)
+    engine.refit(new)
+    assert_array_equal(engine(x), convolt.compile(new, device="cpu")(x))
+
+
 def test_old_and_new_sizes_use_the_new_weights(device):
     engine, fresh = (build(model(seed), device, None) for seed in (0, 1))
     engine(X), engine(X[..., :3])

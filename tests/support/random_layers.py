@@ -155,6 +155,22 @@ def _pool(net, x):
     )
 
 
+def _convolve_and_halve(net, x):
+    y = net.sometimes_shared(_activate(net, _conv(net, _image(net, x), net.pick(*CHANNELS), 3)))
+    if min(y.shape[1:]) < 2:
+        return y
+    shape = (y.shape[0], y.shape[1] // 2, y.shape[2] // 2)
+    return net.add("MaxPool", [y], shape, kernel_shape=[2, 2], strides=[2, 2])
+
+
+def _enlarge_and_convolve(net, x):
+    """As super-resolution networks end."""
+    x, scales = _conv(net, _image(net, x), net.pick(8, 16), 1), net.constant(np.float32([1, 1, 2, 2]))
+    x = net.sometimes_shared(net.add("Resize", [x, "", scales], (x.shape[0], 2 * x.shape[1], 2 * x.shape[2])))
+    x = net.sometimes_shared(_activate(net, _conv(net, x, net.pick(5, 8, 16), 3)))
+    return _conv(net, x, net.pick(1, 3), net.pick(3, 5))
+
+
 def _pad(net, x):
     x, (top, right) = _image(net, x), net.pick((1, 1), (0, 2), (1, 0))
     shape = (x.shape[0], x.shape[1] + top, x.shape[2] + right)
@@ -323,4 +339,5 @@ _VIEWS = (_reshape, _transpose, _slice, _concat, _concat, _split_and_rejoin, _ex
 _LAYERS = (_convolution, _convolution, _activate, _arithmetic, _arithmetic, _reduce, _softmax, _batch_norm, _pool, _pad)
 _BLOCKS = (_odd_convolution, _dense_layers, _tower, _tower, _projection_block, _down_and_up, _inverted_residual)
 _RARE = (_normalize, _gather, _depth_to_space, _masked, _attention, _with_a_table, _across_samples)
-STEPS = (*_VIEWS, *_LAYERS, *_BLOCKS) * 2 + (*_VIEWS, *_RARE, _channels_in_the_batch, _dense_block)
+_RESAMPLING = (_convolve_and_halve, _convolve_and_halve, _enlarge_and_convolve)
+STEPS = (*_VIEWS, *_LAYERS, *_BLOCKS) * 2 + (*_VIEWS, *_RARE, *_RESAMPLING, _channels_in_the_batch, _dense_block)

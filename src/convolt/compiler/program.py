@@ -27,6 +27,10 @@ RankOf = Callable[[int, int], int]
 _MOST_PACKING_THREADS = 4  # more would only wait for the GIL
 
 
+class OtherLaunchesError(Error):
+    """A saved plan still runs, but this version of the compiler cannot tell what each of its launches computes."""
+
+
 @dataclass(frozen=True)
 class Storage:
     """How an input or output lies in GPU memory."""
@@ -75,7 +79,9 @@ def tasks_of(plan: Plan, graph: Graph, target: Target, precision: Precision) -> 
     inputs, outputs = ({port.name: port for port in side} for side in (plan.inputs, plan.outputs))
     tasks = lay_out(sized, precision, inputs, outputs, WeightStore().store).tasks
     if [task.layers for task in tasks] != [launch.layers for launch in plan.launches]:
-        raise Error("the engine was built by another version of convolt; run: convolt build ENGINE -o ENGINE")
+        raise OtherLaunchesError(
+            "the engine was built by another version of convolt; run: convolt build ENGINE -o ENGINE"
+        )
     return tasks
 
 

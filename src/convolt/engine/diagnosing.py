@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from convolt.analysis.profile import Profile
 from convolt.analysis.verification import Verification
 from convolt.base.arrays import Array
 from convolt.base.errors import Error
+from convolt.base.notices import say_once
 from convolt.base.target import Target
 from convolt.engine import interop
 from convolt.engine.engine import Engine
 from convolt.engine.network import Network, input_shapes
+from convolt.engine.on_cpu import OnCpu
 from convolt.engine.on_gpu import OnGpu
 from convolt.engine.seeded import seeded_inputs
 from convolt.engine.signature import Shapes
@@ -24,8 +27,33 @@ from convolt.plan.plan import Program
 
 _SIMULATED_TARGET = "sm_90"  # for an engine that names none
 
+Report = TypeVar("Report")
+
 
 def profile_engine(engine: Engine, inputs: Sequence[Any], against: Any) -> Profile:
+    return of_this_version(engine, lambda current: _profile(current, inputs, against))
+
+
+def of_this_version(engine: Engine, make_report: Callable[[Engine], Report]) -> Report:
+    """A report on launches is made from a fresh build if another version of convolt fused the layers differently."""
+    from convolt.compiler.program import OtherLaunchesError
+
+    with suppress(OtherLaunchesError):
+        return make_report(engine)
+    say_once(
+        "another version of convolt built this engine with other kernels, so the report is of a fresh build; "
+        "to get those kernels, run: convolt build ENGINE -o ENGINE"
+    )
+    old, backend = engine._network, engine._backend
+    network = Network(old.source, old.options, old.target)
+    if program := old.main_program():
+        network.program(input_shapes(program))
+    fresh = OnGpu(network, backend.gpu) if isinstance(backend, OnGpu) else OnCpu(network, was_asked_for=True)
+    with type(engine)(network, fresh) as current:
+        return make_report(current)
+
+
+def _profile(engine: Engine, inputs: Sequence[Any], against: Any) -> Profile:
     from convolt.analysis.profiling import Subject, take_profile
 
     network, backend = engine._network, engine._backend

@@ -43,6 +43,12 @@ def describe_engine(engine: Engine) -> dict[str, Any]:
 
 
 def describe_with_estimates(engine: Engine) -> dict[str, Any]:
+    from convolt.engine.diagnosing import of_this_version
+
+    return of_this_version(engine, _with_estimates)
+
+
+def _with_estimates(engine: Engine) -> dict[str, Any]:
     from convolt.engine.diagnosing import estimate_plans
 
     description, program = describe_engine(engine), engine._network.main_program()
