@@ -156,4 +156,6 @@ class Schedule(TiledProblem[Tiling]):
         filters = self.rings.filter_slots * self.rings.slot_taps * self.tap_bytes
         used = self.rings.pixel_slots * self.pixel_slot_bytes + filters + self._fixed_bytes
         # Blocks that start early go wherever there is room, even two to one multiprocessor while another has none.
-        return max(used, self.target.shared_bytes_each(2) + 1024) if self.tiling.resident == 1 else used
+        resident = self.tiling.resident
+        could_pile_up = resident == 1 or self.tile_count > resident * self.target.sm_count
+        return max(used, self.target.shared_bytes_each(resident + 1) + 1024) if could_pile_up else used

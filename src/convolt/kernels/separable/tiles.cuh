@@ -51,21 +51,18 @@ struct TileAccess {
   }
 
   INLINE void fetch(const Image<Input>& input, const Tile& tile) const {
-    constexpr int LANES = !INPUT_IS_PIXELS || INPUTS % 16 ? 1 : INPUTS % 32 ? 2 : 4;  // share a pixel
+    constexpr u32 PLANES = INPUTS / 8, PIECES = SIDE * SIDE * PLANES;
 #pragma unroll
-    for (int first = 0; first < SIDE * SIDE; first += 128 / LANES) {
-      const int cell = first + (32 * warp + lane) / LANES;
+    for (u32 first = 0; first < PIECES; first += 128) {
+      // Neighbouring lanes take one pixel's pieces, or else each would fetch a whole sector for its half.
+      const u32 piece = first + 32 * warp + lane, cell = piece / PLANES, plane = piece % PLANES;
       const Source source(geometry, tile, cell);
       const Input* from = input.pixel(tile.n, source.y, source.x);
-#pragma unroll
-      for (int first_plane = 0; first_plane < INPUTS / 8; first_plane += LANES) {
-        const int plane = first_plane + lane % LANES;
-        auto* to = (Vector<half, 8>*)(memory + plane * PATCH_PLANE) + cell;
-        if (source.exists && INPUT_IS_PIXELS) copy_async<16>(shared_address(to), from + 8 * plane);
-        else if (source.exists)
-          for (int i = 0; i < 8; i++) to->items[i] = convert<half>(from[(8 * plane + i) * input.channel_stride]);
-        else if (!EXPANDS && cell < SIDE * SIDE) *to = {};
-      }
+      auto* to = (Vector<half, 8>*)(memory + plane * PATCH_PLANE) + cell;
+      if (source.exists && INPUT_IS_PIXELS) copy_async<16>(shared_address(to), from + 8 * plane);
+      else if (source.exists)
+        for (int i = 0; i < 8; i++) to->items[i] = convert<half>(from[(8 * plane + i) * input.channel_stride]);
+      else if (!EXPANDS && cell < SIDE * SIDE) *to = {};
     }
   }
 
