@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from convolt.graph.ops.conv import Conv
+from convolt.graph.ops.conv_variants import EarlyPool
 from convolt.graph.ops.pool import Pool
 from convolt.graph.ops.views import Concat
 from convolt.kernels.conv_hopper.candidates import candidates
@@ -57,6 +58,20 @@ def test_a_nan_wins_the_maximum(gpu):
     program = cases.build(rewrite=True)
     assert len(program.plans[0].launches) == 1
     np.testing.assert_equal(play(program, cases.arrays), cases.graph.evaluate(cases.arrays))
+
+
+@pytest.mark.parametrize(("channels", "outputs"), [(1, 1), (1, 2), (2, 1)])
+def test_single_channels_are_pooled(gpu, channels, outputs):
+    cases = Cases()
+    cases.output(HALVE(cases.conv(cases.input((channels, 18, 18), PLANES), outputs, (3, 3), Conv())), PLANES)
+    cases.check(rewrite=True)
+
+
+@pytest.mark.hopper
+def test_only_a_kernel_that_pools_is_asked_to(gpu):
+    cases = Cases()
+    cases.output(EarlyPool()(cases.conv(cases.input((1, 18, 18), PLANES), 1, (3, 3), Conv())), PLANES)
+    assert [", pool" in summary for summary in cases.check()] == [True]
 
 
 @pytest.mark.parametrize(

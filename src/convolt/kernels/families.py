@@ -47,10 +47,11 @@ FAMILIES: tuple[Family, ...] = (
     lower_frames,
     lower_detection,
 )
+_POOLING_FAMILIES: tuple[Family, ...] = (lower_conv_hopper,)  # any other would leave the second output unwritten
 
 
 def choose_kernel(job: Job) -> Call:
-    for family in FAMILIES:
+    for family in _POOLING_FAMILIES if job.pooled else FAMILIES:
         if call := family(job):
             return call
     raise Error(f"no kernel computes {job.node!r} on {job.target.name}")

@@ -41,7 +41,9 @@ def _gains_by_pooling(node: Node) -> bool:
     conv = core.conv if isinstance(core, JoinedConv) else core
     if not isinstance(conv, Conv) or (conv.groups, conv.strides, conv.dilations) != (1, (1, 1), (1, 1)):
         return False
-    (_, channels, *taps), (height, width) = inputs[1].shape, node.shape[2:]
+    (outputs, channels, *taps), (height, width) = inputs[1].shape, node.shape[2:]
+    if outputs == channels == 1:  # that is work for the depthwise kernel
+        return False
     if node.is_constant or min(taps) == 1 or max(taps) > _MOST_TAPS:
         return False
     waste = round_up(height, _PATCH_SIDE) * round_up(width, _PATCH_SIDE) / (height * width) - 1
