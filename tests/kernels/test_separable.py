@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from convolt.base.target import Target
+from convolt.compiler.nvrtc_library import installed
 from convolt.compiler.specialise import specialise
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.elementwise import apply
 from convolt.graph.ops.separable import SeparableBlock
 from convolt.rewrites import optimise
 from convolt.runtime import Device
+from tests.emulator import register_check
 from tests.support.integer_cases import PIXELS, PLANES, Cases
 
 
@@ -51,6 +53,20 @@ def test_a_few_tiles_are_left_to_separate_layers_on_hopper(name, batch, is_fused
     cases.output(block(cases, cases.input((32, 28, 28)), 192, 32))
     (last,) = specialise(optimise(cases.graph), Target.named(name), "fp16").outputs.values()
     assert isinstance(last.op, SeparableBlock) == is_fused
+
+
+@pytest.mark.skipif(not any(90 in nvrtc.capabilities for nvrtc in installed()), reason="no NVRTC here knows sm_90")
+def test_a_large_patch_is_fetched_without_spilling(monkeypatch):
+    def check(sources, target):
+        assert [source.file for source in sources] == ["separable/separable.cu"] * 3
+        return [register_check.check(source, target) for source in sources]
+
+    monkeypatch.setattr("convolt.compiler.images.build_images", check)
+    cases = Cases(32)
+    cases.output(block(cases, cases.input((24, 56, 56)), 144, 32, stride=2))
+    cases.output(block(cases, cases.input((40, 56, 56)), 120, 40, residual=True))
+    cases.output(block(cases, cases.input((96, 56, 56)), 96, 96))
+    cases.build(rewrite=True, target=Target.named("sm_90"))
 
 
 @pytest.mark.tensor_cores

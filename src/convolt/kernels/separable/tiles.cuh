@@ -52,7 +52,8 @@ struct TileAccess {
 
   INLINE void fetch(const Image<Input>& input, const Tile& tile) const {
     constexpr u32 PLANES = INPUTS / 8, PIECES = SIDE * SIDE * PLANES;
-#pragma unroll
+    // Unrolled, each round keeps its offsets in registers from tile to tile, and only a few narrow ones have room.
+#pragma unroll(PLANES <= 4 && PIECES <= 5 * 128 ? 5 : 1)
     for (u32 first = 0; first < PIECES; first += 128) {
       // Neighbouring lanes take one pixel's pieces, or else each would fetch a whole sector for its half.
       const u32 piece = first + 32 * warp + lane, cell = piece / PLANES, plane = piece % PLANES;
