@@ -43,6 +43,17 @@ def test_usual_filters_on_pixels(gpu, monkeypatch):
     assert not any("(1x1x" in summary for summary in cases.check()[:5])
 
 
+@pytest.mark.parametrize("large", [False, True])
+def test_filters_that_are_wider_than_a_band(gpu, monkeypatch, large):
+    if large:
+        tile_as_if_large(monkeypatch)
+    cases = Cases()
+    for channels, size in (1, (8, 9)), (8, (3, 11)), (5, (2, 17)), (4, (5, 21)), (8, (11, 3)):
+        cases.output(cases.conv(cases.input((channels, 13, 23)), channels, size, Conv(groups=channels)))
+    cases.output(cases.conv(cases.input((4, 5, 12)), 4, (6, 20), ConvTranspose((2, 2), groups=4)))
+    assert all(summary.startswith("depthwise") for summary in cases.check())
+
+
 def test_upsampling_by_32_to_any_layout(gpu):
     cases = Cases(batch=1)
     x = cases.input((21, 2, 3))

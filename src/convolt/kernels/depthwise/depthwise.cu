@@ -22,10 +22,14 @@ using Weights = float[BAND_Y][BAND_X][WIDTH];
 using Sums = float[TILE_Y][TILE_X][WIDTH];
 constexpr int BANDS = BANDS_Y * BANDS_X, TAP_PITCH = CHANNELS * PHASES_X;
 
+// A band is part of one line of the filter, or of all its lines.
 INLINE void load_band(Weights& weights, const float* filters, int band) {
+  static_assert(BAND_Y == 1 || BANDS_Y == 1);
 #pragma unroll
-  for (int tap = 0; tap < BAND_Y * BAND_X; tap++)
-    load_vector(weights[tap / BAND_X][tap % BAND_X], filters + (band * BAND_Y * BAND_X + tap) * TAP_PITCH);
+  for (int tap = 0; tap < BAND_Y * BAND_X; tap++) {
+    const int y = tap / BAND_X, x = tap % BAND_X;
+    load_vector(weights[y][x], filters + ((y * BANDS_X + band) * BAND_X + x) * TAP_PITCH);
+  }
 }
 
 // Adds one row of the window to every output that it is under.
