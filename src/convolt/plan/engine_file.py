@@ -15,7 +15,8 @@ from convolt.plan.encoding import encode_program
 from convolt.plan.plan import Program
 
 CONTAINER_VERSION = 1  # of what lasts: the source and the options
-CACHE_VERSION = 2  # of the program: raise it when its encoding, the meaning of a plan, or of a recipe, changes
+# Of the program. Raise it when its encoding or the meaning of a plan or recipe changes, or a released kernel was wrong.
+CACHE_VERSION = 3
 
 PathLike = str | os.PathLike[str]
 
