@@ -18,8 +18,9 @@ def narrow_layer(cases, residual=False):
     size = cases.pick([5, 8]), cases.pick([10, 12, 16, 18])
     x = cases.conv(cases.input((8, *size), largest=1), cases.pick([8, 16]), (1, 1), Conv())
     op, taps = Conv((1, 1), cases.pair(0, 5), cases.pair(0, 5), (cases.pick([1, 2]), 1)), cases.pick([5, 7, 9])
-    if cases.pick([False, True]):
-        op, taps = ConvTranspose((2, 2), cases.pair(0, 3), cases.pair(-1, 3)), 2 * taps
+    if cases.pick([False, True]):  # a larger crop of its lines would slice the input, which is then not widened
+        before, after = ((cases.pick([0, 1]), cases.pick([-1, 0, 1, 2, 3])) for _ in range(2))
+        op, taps = ConvTranspose((2, 2), before, after), 2 * taps
     return cases.finished(cases.conv(x, cases.pick([1, 2]), (3, taps), op), residual)
 
 
