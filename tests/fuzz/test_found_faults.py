@@ -15,6 +15,7 @@ from tests.limits.oversized import onnx_file
 from tests.support.networks import conv_model
 
 RECURSIVE = '<domain: "local", opset_import: ["local" : 1]> f(a) => (b) { b = local.f(a) }'
+CROP = 'Resize<extrapolation_value = inf, coordinate_transformation_mode = "tf_crop_and_resize">'
 ONE_INPUT = '<domain: "local", opset_import: ["" : 20]> f(a) => (b) { b = Relu(a) }'
 
 
@@ -32,6 +33,14 @@ ONE_INPUT = '<domain: "local", opset_import: ["" : 20]> f(a) => (b) { b = Relu(a
         (onnx_file("y = Reshape(x, s)", s=[2.0, 8.0]), "'s' must be int, not float32"),
         (onnx_file("y = DepthToSpace<blocksize = -1>(x)"), "negative size"),
         (onnx_file("y = Pow(i, i)", i=[-2]), "negative power"),
+        (onnx_file("f = Flatten(x) y = Gemm<transB = 1, beta = -inf>(f, f, i)", i=[3]), "-inf does not fit its int64"),
+        (onnx_file("f = Flatten(x) y = Gemm<transB = 1, beta = 0.5>(f, f, i)", i=[3]), "0.5 does not fit its int64"),
+        (onnx_file("u = Cast<to = 2>(x) y = Clip(u, i)", i=300), "300 does not fit its uint8"),
+        (
+            onnx_file("u = Cast<to = 9>(x) y = Pad(u, p, v)", p=[1] * 8, v=np.float32("nan")),
+            "nan does not fit its bool",
+        ),
+        (onnx_file(f'u = Cast<to = 2>(x) y = {CROP}(u, "", "", s)', s=[1, 1, 8, 8]), "inf does not fit its uint8"),
         (onnx_file("y = Det(m)", m=np.float32([1, 2])), "cannot work out its constant result"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -8,7 +8,7 @@ import numpy as np
 from convolt.base.arrays import Array, Shape, format_shape
 from convolt.base.errors import Error
 from convolt.graph.node import Node, Op
-from convolt.graph.ops.formula import IDENTITY, Formula, Step
+from convolt.graph.ops.formula import IDENTITY, Formula, Step, require_fit
 from convolt.graph.ops.functions import FUNCTIONS
 from convolt.graph.ops.views import reshape
 
@@ -86,6 +86,7 @@ def apply(function: str, *arguments: Node | float) -> Node:
         if isinstance(argument, Node):
             places.append(tensors.index(argument))
         else:
+            require_fit(argument, dtype)
             places.append(len(tensors) + len(steps))
             steps.append(Step("number", (), dtype, argument))
     steps.append(Step(function, tuple(places), "bool" if FUNCTIONS[function].gives_bool else dtype))

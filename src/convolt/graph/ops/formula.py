@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convolt.base.arrays import Array
+from convolt.base.errors import Error
 from convolt.graph.ops.functions import FUNCTIONS
 
 
@@ -48,3 +49,12 @@ class Formula:
 
 
 IDENTITY = Formula(1)
+
+
+def require_fit(number: float, dtype: str) -> None:
+    """For a model's number that is to be a step of this dtype."""
+    if np.dtype(dtype).kind == "f":
+        return
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not low <= number <= high or number % 1:
+        raise Error(f"the number {number:g} does not fit its {dtype} input; cast that to a float first")

@@ -10,6 +10,7 @@ from convolt.base.arrays import Array, Shape, format_shape
 from convolt.base.errors import Error
 from convolt.graph.node import Node, Op
 from convolt.graph.ops.elementwise import apply, cast
+from convolt.graph.ops.formula import require_fit
 from convolt.graph.ops.views import reshape, transpose
 
 OUTSIDE = -1  # in a table: this output position takes the extrapolation value
@@ -147,6 +148,10 @@ def resize(
             raise Error(f"unknown {name} {getattr(settings, name)!r}; the choices are {', '.join(choices)}")
     if regions is None or settings.coordinate_transformation_mode != "tf_crop_and_resize":
         regions = [(0, 1)] * x.rank
+    if settings.coordinate_transformation_mode != "tf_crop_and_resize":
+        settings = replace(settings, extrapolation_value=0.0)
+    elif settings.mode == "nearest":
+        require_fit(float(np.trunc(settings.extrapolation_value)), x.dtype)
     sizes, scales = _sizes_and_scales(x.shape, sizes, scales)
     wanted = [
         (int(size), float(scale), (float(start), float(end)))

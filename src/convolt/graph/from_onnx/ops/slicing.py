@@ -10,6 +10,7 @@ from convolt.base.errors import Error
 from convolt.graph.from_onnx.layer import Layer, axis_of, imports
 from convolt.graph.from_onnx.ops.common import concatenate, full, take_range
 from convolt.graph.node import Node
+from convolt.graph.ops.formula import require_fit
 from convolt.graph.ops.indexing import Pad, PadMode
 
 
@@ -58,6 +59,7 @@ def _pad(layer: Layer) -> Node:
     mode = typing.cast(PadMode, layer.choice("mode", *typing.get_args(PadMode)))
     given = layer.read_list(2) if layer.has(2) else []
     value = layer.setting("value", 0.0) if layer.opset < 11 else next(iter(given), 0)
+    require_fit(value, x.dtype)
     axes = [axis_of(axis, x.shape) for axis in layer.read_list(3)] if layer.has(3) else range(x.rank)
     if len(pads) != 2 * len(axes):
         raise Error(f"pads {pads} do not fit {len(axes)} axes")
