@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-FOLDER = Path(os.environ.get("CONVOLT_MODELS") or Path(__file__).parents[3] / "shared" / "models")
+FOLDER = Path(os.environ.get("CONVOLT_MODELS") or Path(__file__).parents[3] / "shared" / "models").resolve()
 
 
 def model_path(name):
