@@ -17,8 +17,8 @@ from convolt.base.target import Target
 from convolt.engine import interop
 from convolt.engine.engine import Engine
 from convolt.engine.network import Network, input_shapes
-from convolt.engine.on_cpu import OnCpu
 from convolt.engine.on_gpu import OnGpu
+from convolt.engine.opening import start_engine
 from convolt.engine.seeded import seeded_inputs
 from convolt.engine.signature import Shapes
 from convolt.engine.stages.engine import FrameEngine
@@ -48,8 +48,7 @@ def of_this_version(engine: Engine, make_report: Callable[[Engine], Report]) -> 
     network = Network(old.source, old.options, old.target)
     if program := old.main_program():
         network.program(input_shapes(program))
-    fresh = OnGpu(network, backend.gpu) if isinstance(backend, OnGpu) else OnCpu(network, was_asked_for=True)
-    with type(engine)(network, fresh) as current:
+    with start_engine(network, backend.gpu if isinstance(backend, OnGpu) else None, engine.device) as current:
         return make_report(current)
 
 

@@ -82,7 +82,7 @@ def load(path: PathLike, device: str = "auto") -> Engine:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load takes the path of an engine file, not a {type(path).__name__}")
     gpu = find_gpu(device)
-    return _start(load_network(Path(path), gpu), gpu, device)
+    return start_engine(load_network(Path(path), gpu), gpu, device)
 
 
 def open_file(
@@ -153,10 +153,10 @@ def _build(source: Source, options: Options, gpu: Device | None, device: str, tu
             raise Error("tuning times kernels on the GPU that they are built for, and none is here; leave `tune` out")
         network.tuning_gpu = gpu
     network.main_program()
-    return _start(network, gpu, device)
+    return start_engine(network, gpu, device)
 
 
-def _start(network: Network, gpu: Device | None, device: str) -> Engine:
+def start_engine(network: Network, gpu: Device | None, device: str) -> Engine:
     kind = FrameEngine if network.options.takes_frames else Engine
     return kind(network, OnGpu(network, gpu) if gpu else OnCpu(network, was_asked_for=device != "auto"))
 

@@ -4,7 +4,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_variants import JoinedConv
-from convolt.graph.ops.elementwise import WithEpilogue, split_epilogue
+from convolt.graph.ops.elementwise import split_epilogue, with_epilogue_of
 from convolt.graph.ops.views import Concat, Repeat, Reshape, Slice, Transpose
 from convolt.rewrites.driver import IsPrivate, layers_of, rewrite, rewrite_in_fp16
 
@@ -61,7 +61,7 @@ def read_both_parts(graph: Graph) -> Graph:
 
 
 def _as_joined_conv(node: Node, is_private: IsPrivate) -> Node | None:
-    conv, inputs, epilogue, operands = split_epilogue(node)
+    conv, inputs, _, operands = split_epilogue(node)
     if not isinstance(conv, Conv) or conv.groups > 1 or max(conv.strides) > 2 or conv.dilations != (1, 1):
         return None
     joined, filters = inputs
@@ -71,5 +71,5 @@ def _as_joined_conv(node: Node, is_private: IsPrivate) -> Node | None:
         return None
     if any(not JoinedConv.can_read(part) for part in joined.inputs):
         return None
-    op = WithEpilogue(JoinedConv(conv), epilogue) if isinstance(node.op, WithEpilogue) else JoinedConv(conv)
+    op = with_epilogue_of(node, JoinedConv(conv))
     return op(joined.inputs[0], filters, joined.inputs[1], *operands, layers=layers_of([joined, node]))

@@ -8,7 +8,7 @@ from convolt.base.arrays import Array, Shape
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node, Op
 from convolt.graph.ops.conv import Conv
-from convolt.graph.ops.elementwise import WithEpilogue, split_epilogue
+from convolt.graph.ops.elementwise import split_epilogue, with_epilogue_of
 from convolt.rewrites.driver import rewrite_in_fp16
 
 _ALIGNMENT, _WIDE, _VERY_WIDE = 8, 32, 64  # channels
@@ -40,7 +40,7 @@ def merge_narrow_groups(graph: Graph) -> Graph:
 
 
 def _merged(node: Node) -> Node | None:
-    conv, inputs, epilogue, operands = split_epilogue(node)
+    conv, inputs, _, operands = split_epilogue(node)
     if not isinstance(conv, Conv):
         return None
     image, filters = inputs
@@ -48,7 +48,7 @@ def _merged(node: Node) -> Node | None:
     if merged == 1:
         return None
     wider = replace(conv, groups=conv.groups // merged)
-    op = WithEpilogue(wider, epilogue) if isinstance(node.op, WithEpilogue) else wider
+    op = with_epilogue_of(node, wider)
     return op(image, MergeGroups(conv.groups, merged)(filters), *operands, layers=node.layers)
 
 

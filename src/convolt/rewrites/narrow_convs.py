@@ -10,7 +10,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.node import Input, Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_variants import PhaseConv
-from convolt.graph.ops.elementwise import WithEpilogue, is_channel_vector, split_epilogue
+from convolt.graph.ops.elementwise import is_channel_vector, split_epilogue, with_epilogue_of
 from convolt.graph.ops.phases import FoldFilters, cell_taps
 from convolt.graph.ops.views import Slice, Transpose, reshape
 from convolt.rewrites.driver import IsPrivate, rewrite_in_fp16
@@ -26,7 +26,7 @@ def widen_narrow_convs(graph: Graph) -> Graph:
 
 
 def _widened(node: Node, is_private: IsPrivate) -> Node | None:
-    core, inputs, epilogue, operands = split_epilogue(node)
+    core, inputs, _, operands = split_epilogue(node)
     if isinstance(core, Conv):
         core = PhaseConv(core, (1, 1), (0, 0), (node.shape[2], node.shape[3]))
     if not isinstance(core, PhaseConv) or any(x.is_constant and not is_channel_vector(x) for x in operands):
@@ -46,7 +46,7 @@ def _widened(node: Node, is_private: IsPrivate) -> Node | None:
         (core.crop_start[0], core.crop_start[1] + shift * core.phases[1]),
         core.size,
     )
-    op = WithEpilogue(wide, epilogue) if isinstance(node.op, WithEpilogue) else wide
+    op = with_epilogue_of(node, wide)
     return op(_as_cells(image, fold), FoldFilters(fold, core.phases[0])(filters), *operands, layers=node.layers)
 
 

@@ -8,7 +8,7 @@ from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv
 from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.conv_variants import PhaseConv
-from convolt.graph.ops.elementwise import Elementwise, WithEpilogue, split_epilogue
+from convolt.graph.ops.elementwise import Elementwise, split_epilogue, with_epilogue_of
 from convolt.graph.ops.phases import PhaseFilters, Phases
 from convolt.graph.ops.views import Concat, Repeat, Slice, Transpose, reshape
 from convolt.rewrites.driver import IsPrivate, layers_of, rewrite
@@ -26,7 +26,7 @@ def fold_crops(graph: Graph) -> Graph:
 
 def _crop_as_pads(node: Node, is_private: IsPrivate) -> Node | None:
     crop, whole = node.op, node.inputs[0]
-    op, inputs, epilogue, operands = split_epilogue(whole)
+    op, inputs, _, operands = split_epilogue(whole)
     if not isinstance(crop, Slice) or not isinstance(op, ConvTranspose) or not is_private(whole):
         return None
     if crop.axis < 2 or crop.step != 1 or not crop.count:
@@ -35,7 +35,7 @@ def _crop_as_pads(node: Node, is_private: IsPrivate) -> Node | None:
     before[crop.axis - 2] += crop.start
     after[crop.axis - 2] += whole.shape[crop.axis] - crop.start - crop.count
     cropped = replace(op, pads_before=(before[0], before[1]), pads_after=(after[0], after[1]))
-    finished = WithEpilogue(cropped, epilogue) if isinstance(whole.op, WithEpilogue) else cropped
+    finished = with_epilogue_of(whole, cropped)
     parts = (operand if operand.shape[crop.axis] == 1 else crop(operand) for operand in operands)
     return finished(*inputs, *parts, layers=layers_of([whole, node]))
 
@@ -78,11 +78,11 @@ def _phases_are_better_apart(op: ConvTranspose, node: Node, rows: Phases, column
 
 
 def _one_scattering_conv(node: Node, rows: Phases, columns: Phases) -> Node:
-    _, _, epilogue, operands = split_epilogue(node)
+    _, _, _, operands = split_epilogue(node)
     deep = _phase_conv(node, rows, columns, None)
     assert isinstance(deep.op, Conv)
     op = PhaseConv(deep.op, (rows.count, columns.count), (rows.shift, columns.shift), (node.shape[2], node.shape[3]))
-    return (WithEpilogue(op, epilogue) if isinstance(node.op, WithEpilogue) else op)(*deep.inputs, *operands)
+    return with_epilogue_of(node, op)(*deep.inputs, *operands)
 
 
 def _one_conv_for_all_phases(node: Node, groups: int, rows: Phases, columns: Phases) -> Node:
@@ -119,15 +119,15 @@ def _a_conv_for_each_phase(node: Node, rows: Phases, columns: Phases) -> Node:
 
 def _phase_conv(node: Node, rows: Phases, columns: Phases, operands: list[Node] | None) -> Node:
     """With the node's epilogue over these `operands`, unless they are None."""
-    op, (image, filters), epilogue, _ = split_epilogue(node)
+    op, (image, filters), _, _ = split_epilogue(node)
     assert isinstance(op, ConvTranspose)
     image, top, bottom = _window(image, 2, rows)
     image, left, right = _window(image, 3, columns)
     conv = Conv((1, 1), (top, left), (bottom, right), (rows.step, columns.step), op.groups)
     phase_filters = PhaseFilters(rows.filter_taps(), columns.filter_taps(), op.groups)(filters)
-    if operands is None or not isinstance(node.op, WithEpilogue):
+    if operands is None:
         return conv(image, phase_filters)
-    return WithEpilogue(conv, epilogue)(image, phase_filters, *operands)
+    return with_epilogue_of(node, conv)(image, phase_filters, *operands)
 
 
 def _window(image: Node, axis: int, phases: Phases) -> tuple[Node, int, int]:

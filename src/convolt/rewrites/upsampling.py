@@ -10,7 +10,7 @@ from convolt.graph.node import Node, Op
 from convolt.graph.ops.conv import Conv, Pair
 from convolt.graph.ops.conv_transpose import ConvTranspose
 from convolt.graph.ops.conv_variants import PhaseConv, PhaseVector
-from convolt.graph.ops.elementwise import WithEpilogue, is_channel_vector, split_epilogue
+from convolt.graph.ops.elementwise import is_channel_vector, split_epilogue, with_epilogue_of
 from convolt.graph.ops.resize import Resize
 from convolt.graph.ops.views import Reshape, Transpose, reshape, transpose
 from convolt.rewrites.driver import IsPrivate, layers_of, rewrite_in_fp16
@@ -49,7 +49,7 @@ def fold_upsampling(graph: Graph) -> Graph:
 
 def _conv_of_repeats(node: Node, is_private: IsPrivate) -> Node | None:
     """After doubling by nearest neighbours, a 3x3 filter meets only 2x2 distinct pixels."""
-    conv, inputs, epilogue, operands = split_epilogue(node)
+    conv, inputs, _, operands = split_epilogue(node)
     if not isinstance(conv, Conv) or (conv.groups, conv.strides, conv.dilations) != (1, (1, 1), (1, 1)):
         return None
     large, filters = inputs
@@ -60,9 +60,8 @@ def _conv_of_repeats(node: Node, is_private: IsPrivate) -> Node | None:
     if not all(map(is_channel_vector, operands)):  # a scattering kernel reads others slowly
         return None
     last_y, last_x = (taps - 1 for taps in filters.shape[2:])
-    crops = ((last_y - pads[0], last_x - pads[1]) for pads in (conv.pads_before, conv.pads_after))
-    core = ConvTranspose(repeats, next(crops), next(crops))
-    op = WithEpilogue(core, epilogue) if isinstance(node.op, WithEpilogue) else core
+    before, after = ((last_y - pads[0], last_x - pads[1]) for pads in (conv.pads_before, conv.pads_after))
+    op = with_epilogue_of(node, ConvTranspose(repeats, before, after))
     return op(large.inputs[0], FiltersOverRepeats(repeats)(filters), *operands, layers=layers_of([large, node]))
 
 
@@ -88,7 +87,7 @@ def _shuffled_conv(node: Node, is_private: IsPrivate) -> Node | None:
     if not isinstance(split.op, Reshape):
         return None
     (deep,) = split.inputs
-    conv, inputs, epilogue, operands = split_epilogue(deep)
+    conv, inputs, _, operands = split_epilogue(deep)
     if not isinstance(conv, Conv) or conv.groups > 1 or not all(map(is_private, (moved, split, deep))):
         return None
     batch, channels, height, down, width, across = moved.shape
@@ -107,7 +106,6 @@ def _shuffled_conv(node: Node, is_private: IsPrivate) -> Node | None:
         by_phase = reshape(constant, (*split.shape[1:4], constant.size // deep.shape[1]))
         return reshape(transpose(by_phase, (*order, 3)), constant.shape)
 
-    core = PhaseConv(conv, (down, across), (0, 0), size)
+    op = with_epilogue_of(deep, PhaseConv(conv, (down, across), (0, 0), size))
     vectors = [x if x.size == 1 else PhaseVector((down, across), size)(phases_first(x)) for x in operands]
-    op = WithEpilogue(core, epilogue) if isinstance(deep.op, WithEpilogue) else core
     return op(inputs[0], phases_first(inputs[1]), *vectors, layers=layers_of([deep, split, moved, node]))

@@ -71,6 +71,11 @@ def split_epilogue(node: Node) -> tuple[Op, tuple[Node, ...], Formula, tuple[Nod
     return node.op.core, node.inputs[:count], node.op.epilogue, node.inputs[count:]
 
 
+def with_epilogue_of(node: Node, core: Op) -> Op:
+    """Another core with the node's epilogue, if it has one."""
+    return WithEpilogue(core, node.op.epilogue) if isinstance(node.op, WithEpilogue) else core
+
+
 def is_channel_vector(operand: Node) -> bool:
     """Whether an epilogue's operand is a float constant with one value for each channel, or one for all."""
     return operand.is_constant and operand.dtype == "float32" and operand.size == operand.shape[1]

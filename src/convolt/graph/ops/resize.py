@@ -146,9 +146,10 @@ def resize(
     for name, choices in _CHOICES.items():
         if getattr(settings, name) not in choices:
             raise Error(f"unknown {name} {getattr(settings, name)!r}; the choices are {', '.join(choices)}")
-    if regions is None or settings.coordinate_transformation_mode != "tf_crop_and_resize":
+    crops = settings.coordinate_transformation_mode == "tf_crop_and_resize"
+    if regions is None or not crops:
         regions = [(0, 1)] * x.rank
-    if settings.coordinate_transformation_mode != "tf_crop_and_resize":
+    if not crops:
         settings = replace(settings, extrapolation_value=0.0)
     elif settings.mode == "nearest":
         require_fit(float(np.trunc(settings.extrapolation_value)), x.dtype)

@@ -65,6 +65,10 @@ class Block:
         """Down and across an image."""
         return ceil_div(self.node.shape[2], 8), ceil_div(self.node.shape[3], 8)
 
+    @property
+    def tile_count(self) -> int:
+        return self.node.shape[0] * self.tiles[0] * self.tiles[1]
+
 
 @dataclass(frozen=True)
 class Arrangement:
@@ -93,8 +97,7 @@ class Arrangement:
 def beats_its_layers(node: Node, target: Target) -> bool:
     """A team works through a tile's wide channels alone. On Hopper, where a launch is cheap, a few tiles lose by it."""
     block = Block(node, target.tier == "hopper")
-    tiles = node.shape[0] * block.tiles[0] * block.tiles[1]
-    is_small = block.uses_wgmma and block.expands and tiles < _LEAST_BUSY * target.sm_count
+    is_small = block.uses_wgmma and block.expands and block.tile_count < _LEAST_BUSY * target.sm_count
     return not is_small and bool(arrangements(node, target))
 
 
@@ -107,5 +110,5 @@ def arrangements(node: Node, target: Target) -> list[Arrangement]:
     chunks = [chunk for chunk in (64, 48, 32, 16) if block.packer.wide % chunk == 0]
     every = (Arrangement(block, chunk, teams) for chunk in chunks for teams in range(fewest_teams, 7))
     fitting = (x for x in every if x.shared_bytes <= target.shared_bytes and x.registers <= 512 // x.teams // 8 * 8)
-    busy_teams = ceil_div(node.shape[0] * block.tiles[0] * block.tiles[1], target.sm_count)
+    busy_teams = ceil_div(block.tile_count, target.sm_count)
     return sorted(fitting, key=lambda x: (-(x.chunk**0.5) * min(x.teams, busy_teams), x.teams))
