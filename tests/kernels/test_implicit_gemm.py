@@ -190,6 +190,22 @@ def test_each_tile_gets_the_bias_of_its_own_columns(kernel, monkeypatch, outputs
     kernel.check(cases)
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.gpu) for seed in range(1, 4))])
+def test_pixels_that_are_not_aligned_go_through_shared_memory(kernel, seed):
+    cases, staged = Cases(batch=3, seed=seed), []
+
+    def pick(schedules):
+        staged.append(schedules[0].problem.stages_results)
+        return cases.pick(schedules)
+
+    kernel.choose_with(pick)
+    x = cases.input((32, 7, 9), largest=1)
+    cases.output(layer(cases, x, 255, (1, 1)))
+    cases.output(layer(cases, x, 42, (3, 3), Conv((1, 1), (1, 1), (1, 1), (1, 1), 2)), FLOAT_PIXELS)
+    kernel.check(cases, batches=[1, 3])
+    assert set(staged) == {True}
+
+
 def test_geometry_that_tma_cannot_describe(kernel):
     cases = Cases(batch=1)
     cases.output(layer(cases, cases.input((16, 30, 25)), 16, (2, 2), Conv((9, 11))))

@@ -44,6 +44,8 @@ using config::Output, config::Further;       // an element of the output, and of
 using config::STORES_RESULT, config::POOLS;  // the output is written, and so are its 2 x 2 maxima
 using config::REPEATS_Y, config::REPEATS_X;  // or the further result has each pixel so many times
 using config::STORES_VECTORS, config::FURTHER_VECTORS;  // each takes a run of channels as one store
+using config::STAGES_RESULTS;                // the output is written through shared memory: see `staged_results.cuh`
+using config::STAGED_RESULTS_AT;             // the byte at which a warp's rows for that follow its residual
 using config::SCATTERS;                      // it is a transposed convolution, whose columns go to several pixels
 using config::PHASES_Y, config::PHASES_X;    // how many
 

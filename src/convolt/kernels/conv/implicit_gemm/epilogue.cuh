@@ -4,6 +4,7 @@
 #include "conv/implicit_gemm/channel_means.cuh"
 #include "conv/implicit_gemm/pixel_sums.cuh"
 #include "conv/implicit_gemm/repeats.cuh"
+#include "conv/implicit_gemm/staged_results.cuh"
 #include "conv/implicit_gemm/tiles.cuh"
 
 constexpr int RUNS = OWN_COLUMNS / (4 * RUN), THREAD_ROWS = 2 * BLOCKS;
@@ -144,7 +145,7 @@ template <class Share> struct TileEpilogue {
     wait_for_async_copies();
 #pragma unroll
     for (int block = 0; block < BLOCKS; block += BLOCKS_TOGETHER) {
-      static_assert(BLOCKS_TOGETHER == 1 || READ_PARTS + WRITTEN_PARTS == 0);
+      static_assert(BLOCKS_TOGETHER == 1 || READ_PARTS + WRITTEN_PARTS + STAGES_RESULTS == 0);
       sync_warp();  // also keeps the compiler from working on more blocks at once, which would spill
       Rows rows[BLOCKS_TOGETHER];
 #pragma unroll
@@ -160,6 +161,7 @@ template <class Share> struct TileEpilogue {
 #pragma unroll
         for (int i = 0; i < BLOCKS_TOGETHER; i++)
           finish_run(rows[i], sums[block + i] + 2 * run * RUN, block + i, run, vectors, norms, written, means, watch);
+        if constexpr (STAGES_RESULTS) store_staged_after(run, rows[0]);
       }
       if constexpr (WRITTEN_PARTS > 0) store_sums(operands, rows[0], written);
     }
@@ -218,7 +220,7 @@ template <class Share> struct TileEpilogue {
                                          in.channel, at.y + in.dy, at.x + in.dx);
         if constexpr (WRITTEN_PARTS > 0) written[row].add(in.exists ? results[row][i] : 0);
       }
-      if (STORES_RESULT) store(at, run, results[row], watch);
+      if (STORES_RESULT) store(at, row, run, results[row], watch);
       if constexpr (WATCHES_MEASURED) watch.see(results[row], is_wanted(at, column(run)));
       if constexpr (POWERS > 0) means.keep(run, 2 * block + row, at, is_wanted(at, column(run)), results[row]);
       if constexpr (REPEATS) store_repeated(operands, at.n, at.y, at.x, at.exists, column(run).channel, results[row]);
@@ -257,7 +259,19 @@ template <class Share> struct TileEpilogue {
     }
   }
 
-  template <class Watch> INLINE void store(const Row& row, int run, const float (&results)[RUN], Watch& watch) const {
+  INLINE StagedRow* staged_rows() const { return (StagedRow*)(staged_residual + STAGED_RESULTS_AT); }
+  INLINE StagedRow& staged_row(int of_two) const { return staged_rows()[8 * of_two + lane / 4]; }
+  INLINE void store_staged_after(int run, const Rows& rows) const {
+#pragma unroll
+    for (int row = 0; row < 2; row++)
+      if (run == 0 && lane % 4 == 0) staged_row(row).pixel = rows.of[row].exists ? rows.of[row].data : nullptr;
+    const int end = 4 * RUN * (run + 1), first = (end - 1) / StagedRow::COLUMNS * StagedRow::COLUMNS;
+    const bool exists = first + lane < end && Column(share.tile.group, share.first_column() + first + lane).exists;
+    if (end % StagedRow::COLUMNS == 0 || end == OWN_COLUMNS) store_staged(staged_rows(), first, lane, exists);
+  }
+
+  template <class Watch>
+  INLINE void store(const Row& row, int of_two, int run, const float (&results)[RUN], Watch& watch) const {
     if (STORES_VECTORS && (GROUP_OUTPUTS % RUN == 0 || column(run, RUN - 1).exists)) {
       const bool wanted = is_wanted(row, column(run));
       if constexpr (WATCHES_ROUNDED) watch.store_if(wanted, (half*)address(row, column(run)), results);
@@ -266,7 +280,8 @@ template <class Share> struct TileEpilogue {
 #pragma unroll
       for (int i = 0; i < RUN; i++)
         if (is_wanted(row, column(run, i))) {
-          Output* to = address(row, column(run, i));
+          Output* to = STAGES_RESULTS ? staged_row(of_two).results + (run_start(run) + i) % StagedRow::COLUMNS
+                                      : address(row, column(run, i));
           if constexpr (WATCHES_ROUNDED) watch.store((half*)to, results[i]);
           else *to = convert<Output>(results[i]), watch.see(results[i], WATCHES_RESULT);
         }

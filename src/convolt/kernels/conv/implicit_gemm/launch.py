@@ -125,6 +125,8 @@ def _problem_constants(schedule: TiledProblem[Tile]) -> dict[str, int]:
         "VECTORS": problem.vectors,
         "HAS_RESIDUAL": problem.has_residual,
         "STORES_VECTORS": problem.output_is_pixels,
+        "STAGES_RESULTS": problem.stages_results,
+        "STAGED_RESULTS_AT": schedule.staged_results_at,
         "READ_PARTS": problem.read_parts,
         "WRITTEN_PARTS": problem.written_parts,
         "STAGED_SUMS_AT": schedule.staged_sums_at,

@@ -21,6 +21,8 @@ from convolt.kernels.core.channel_means import means_asked_of
 from convolt.kernels.core.task import Task
 from convolt.kernels.core.view import View
 
+_FEWEST_STAGED_CHANNELS = 16  # the pixels of fewer share their sectors anyway
+
 
 @dataclass(frozen=True)
 class GemmConv:
@@ -53,6 +55,8 @@ class GemmConv:
         result = conv.shape(*inputs) if isinstance(core, PhaseConv) else output.shape
         operands = Operands.of(task, output.shape[1] // conv.groups)
         runs_are_whole = output.shape[1] // conv.groups % 8 == 0 or (conv.groups, phases) == (1, (1, 1))
+        stores_vectors = output.has_vectors(1, 8) and runs_are_whole
+        has_long_pixels = output.strides[1] == 1 and output.shape[1] // conv.groups >= _FEWEST_STAGED_CHANNELS
         piece = 16 // itemsize(task.narrow)
         are_pixels = all(source.dtype == task.narrow and _is_pixels(source, piece) for source in sources)
         prologue = operands.prologue
@@ -74,7 +78,8 @@ class GemmConv:
             vectors=len(operands.vectors),
             has_residual=operands.residual is not None,
             output_bytes=itemsize(output.dtype),
-            output_is_pixels=output.has_vectors(1, 8) and runs_are_whole,
+            output_is_pixels=stores_vectors,
+            stages_results=has_long_pixels and not stores_vectors and task.writes_output and crop_start is None,
             pools=isinstance(further, Pool),
             read_parts=inputs[2].shape[1] // 2 if isinstance(core, NormedConv) else 0,
             written_parts=further.parts if isinstance(further, PixelSums) else 0,

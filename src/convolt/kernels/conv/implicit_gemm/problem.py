@@ -28,6 +28,7 @@ class Problem:
     has_residual: bool
     output_bytes: int  # an element
     output_is_pixels: bool  # takes vector stores
+    stages_results: bool = False  # its channels are adjacent but not aligned, so they go through shared memory
     pools: bool = False  # also writes the maxima of 2 x 2 pixels
     read_parts: int = 0  # pairs of sums for each pixel of the input, which is to be normalised
     written_parts: int = 0  # the same, to write for each pixel of the output

@@ -119,10 +119,14 @@ class TiledProblem(Generic[AnyTile]):
         return self.staged_sums_at + 16 * self.tiling.blocks * 8 * self.problem.read_parts
 
     @cached_property
+    def staged_results_at(self) -> int:
+        return self.staged_gates_at + self.problem.has_gate * self.tile_samples * 2 * self.tiling.own_columns
+
+    @cached_property
     def warp_residual_bytes(self) -> int:
-        """With the sums for a norm of the input, and the gates. The sums of its channels then take their place."""
-        gates = self.problem.has_gate * self.tile_samples * 2 * self.tiling.own_columns
-        return max(self.staged_gates_at + gates, 4 * self.problem.powers * self.tiling.own_columns)
+        """With the sums for a norm of the input, the gates and staged results. Its channels' sums take their place."""
+        results = self.problem.stages_results * 16 * (32 * self.problem.output_bytes + 16)  # sixteen of `StagedRow`
+        return max(self.staged_results_at + results, 4 * self.problem.powers * self.tiling.own_columns)
 
     @property
     def run(self) -> int:
@@ -137,7 +141,7 @@ class TiledProblem(Generic[AnyTile]):
     @property
     def blocks_together(self) -> int:
         """Sums of bytes need so many constants that reading them for each block would bound the epilogue."""
-        gains = self.problem.operand_bytes == 1 and not self.problem.powers
+        gains = self.problem.operand_bytes == 1 and not self.problem.powers and not self.problem.stages_results
         counts = (count for count in (4, 2) if gains and self.tiling.blocks % count == 0)
         return next((count for count in counts if self._has_registers_for(self.run, count)), 1)
 
