@@ -84,7 +84,7 @@ def test_values_that_are_not_finite_are_counted():
 
 def test_inspect_needs_no_gpu(no_gpu):
     assert "give --target" in succeed("inspect", "conv.onnx")
-    assert "give --shape" in succeed("inspect", "open.onnx", "--target", "sm_90")
+    assert "give --sizes" in succeed("inspect", "open.onnx", "--target", "sm_90")
     printed = succeed("inspect", "conv.onnx", "--target", "sm_90")
     assert printed.startswith("Device: cpu")
     assert re.search(r"weights +[\d.]+ KiB", printed)

@@ -27,6 +27,7 @@ from convolt.cli.help import PlainCommand
 app = typer.Typer(
     help="Compile a trained vision network for an NVIDIA GPU, and run it.",
     epilog="convolt COMMAND --help lists a command's flags.",
+    context_settings={"help_option_names": ["--help", "-h"]},
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -72,7 +73,7 @@ _command(pictures.detect)
 def inspect(model: Model, as_json: AsJson = False) -> None:
     """Show the inputs, outputs, memory and kernels.
 
-    Each kernel has the layers that it covers and an estimate of its time. With --target this needs no GPU.
+    Lists each kernel with its layers and its estimated time. With --target this needs no GPU.
     """
     from convolt.engine.reports import describe_with_estimates
 
@@ -94,7 +95,7 @@ def export(
     weights: Weights = None,
     random_weights: RandomWeights = False,
 ) -> None:
-    """Write a model, or an engine's source, as standard ONNX."""
+    """Write a model, or the one inside an engine, as ONNX."""
     from convolt.engine.opening import export_file
     from convolt.vision.destinations import refuse_overwriting
 
@@ -106,12 +107,12 @@ def export(
 
 @_command
 def demo(
-    batch: Annotated[int | None, option("N", "Boards a run. Default: 1600 on a GPU, else 8.", min=1)] = None,
+    batch: Annotated[int | None, option("N", "The batch size. Default: 1600 on a GPU, else 8.", min=1)] = None,
     seconds: Seconds = 1.0,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Build, check and time a reversi network with seeded weights."""
+    """Build, check and time a small built-in network."""
     from convolt.cli.checkup.demo import run_demo
 
     with progress("Building and running the reversi network"):

@@ -12,7 +12,7 @@ import typer
 from convolt.base.errors import Error
 from convolt.base.progress import progress
 from convolt.cli import printing
-from convolt.cli.flags import Against, AsJson, Model, Seconds, option, takes_model
+from convolt.cli.flags import Against, AsJson, Model, Seconds, listed, option, takes_model
 
 if TYPE_CHECKING:
     from convolt.analysis.report.parts import PartsProfile
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 Inputs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[[NAME=]INPUT...]", help=".npy, .npz or image files. Default: seeded noise."),
+    typer.Argument(metavar="[[NAME=]INPUT...]", help=".npy, .npz or image files. Default: random values."),
 ]
+_TOLERANCE = "The largest relative L2 error. Default: 0.01; 0.08 for bf16, 1e-4 for fp32, and 0.25 for int8."
 
 
 @takes_model
@@ -35,7 +36,7 @@ def bench(
     seconds: Seconds = 1.0,
     as_json: AsJson = False,
 ) -> None:
-    """Time a run: on the GPU alone, and from host to host."""
+    """Measure latency and throughput, with and without copies."""
     from convolt.engine.reports import describe_device
     from convolt.engine.timing import time_engine
     from convolt.plan.engine_file import is_engine_file
@@ -57,7 +58,7 @@ def bench(
 def profile(
     model: Model,
     inputs: Inputs = None,
-    html: Annotated[Path | None, option("FILE", "Also write a page with plots.")] = None,
+    html: Annotated[Path | None, option("FILE", "Also write an HTML page with plots.")] = None,
     trace: Annotated[Path | None, option("FILE", "Also write a trace for Perfetto.")] = None,
     against: Against = None,
     as_json: AsJson = False,
@@ -82,7 +83,7 @@ def profile(
 def verify(
     model: Model,
     inputs: Inputs = None,
-    tolerance: Annotated[float | None, option("E", "The largest relative error. Default: 1e-2; fp32: 1e-4.")] = None,
+    tolerance: Annotated[float | None, option("E", _TOLERANCE)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare with float32, and find the layer behind a mismatch."""
@@ -95,9 +96,10 @@ def verify(
 
 
 def _batches(text: str) -> list[int]:
-    if not re.fullmatch(r"[1-9][0-9]*(,[1-9][0-9]*)*", text):
+    sizes = listed(text)
+    if not all(re.fullmatch(r"[1-9][0-9]*", size) for size in sizes):
         raise Error(f"--batches is {text!r}; give whole numbers from 1 up, as in 1,8,64")
-    return list(map(int, text.split(",")))
+    return list(map(int, sizes))
 
 
 def _read(engine: "Engine", files: Sequence[str] | None, pixels: "Pixels") -> list[Any]:

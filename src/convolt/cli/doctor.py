@@ -10,13 +10,13 @@ from convolt.base.progress import progress
 from convolt.cli import printing
 from convolt.cli.flags import AsJson, Device
 
-SelfTest = Annotated[bool, typer.Option("--self-test", help="Also run and check each family of kernels on the GPU.")]
+SelfTest = Annotated[bool, typer.Option("--self-test", help="Also run and check each kind of kernel on the GPU.")]
 
 
 def doctor(device: Device = "auto", self_test: SelfTest = False, as_json: AsJson = False) -> None:
     """Check the installation, and say how to fix it.
 
-    Shows the GPU, the driver, NVRTC and the tier, and runs a small network.
+    Shows the GPU, the driver and the CUDA compiler (NVRTC), and runs a small network.
     """
     from convolt.cli.checkup.doctor import examine
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from convolt.engine.engine import Engine
     from convolt.engine.frames.images import Pixels
 
-_RUN_OUTPUT = "Save the outputs as .npz, or the first as a picture. For a folder of images, a folder."
-_THRESHOLD = "A box must score above this. For single classes, as in 0.25,person=0.6."
+_RUN_OUTPUT = "Save all outputs (.npz), or the first as a picture (.png). For a folder of images, name a folder."
+_THRESHOLD = "A box must score above this. A class may have its own, as in 0.25,person=0.6."
 _SOURCES = "Images, folders, videos, a camera's number or a stream's URL. The last three need the video extra."
 
 
@@ -32,7 +32,7 @@ def run(
         list[str], typer.Argument(metavar="[NAME=]INPUT...", help=".npy, .npz or image files, or a folder of images.")
     ],
     output: Annotated[Path | None, option("PATH", _RUN_OUTPUT, *OUTPUT)] = None,
-    overlay: Annotated[bool, typer.Option("--overlay", help="In the picture, lay the classes over the image.")] = False,
+    overlay: Annotated[bool, typer.Option("--overlay", help="Draw the classes or mask over the input image.")] = False,
     names: Names = None,
     top: Annotated[int, option("N", "How many classes to print.", min=1)] = 5,
     as_json: AsJson = False,
@@ -148,7 +148,7 @@ def detect(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=_SOURCES)],
     output: Annotated[
         list[Path] | None,
-        option("PATH", "Write a .jsonl file, or a drawn image, video or folder. Repeat it for both.", *OUTPUT),
+        option("PATH", "Write results (.jsonl) or drawings (image, video or folder). Repeat it for both.", *OUTPUT),
     ] = None,
     names: Names = None,
     threshold: Annotated[str, option("T", _THRESHOLD, parser=_checked_threshold)] = "0.25",

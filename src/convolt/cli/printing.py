@@ -72,7 +72,7 @@ def description(engine: Report) -> None:
     for line in reason_lines(engine["why_in_floats"]):
         print(line)
     fixed = engine["why_batch_is_fixed"]
-    print(f"Batch: not free, because {fixed}" if fixed else f"Batch: any, up to {engine['max_batch']} in one pass")
+    print(f"Batch: fixed, because {fixed}" if fixed else f"Batch: any, up to {engine['max_batch']} in one pass")
     for side in "inputs", "outputs":
         print(f"\n{side.title()}")
         _table(
@@ -207,7 +207,7 @@ def _why_no_kernels(engine: Report) -> str:
     if engine["runs_in_parts"]:
         return "with --fallback cpu, the parts for the GPU are built when it is opened at a size"
     if engine["target"]:
-        return "an open size is built when it comes; give --shape to build one now"
+        return "with a dynamic size, they are chosen at the first call; give --sizes to choose them now"
     return "this is the CPU path; give --target, such as sm_90, to build for a GPU"
 
 

@@ -19,19 +19,19 @@ def serve(
     model: Model,
     more: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[MODEL...]", help="More to serve. Each is named after its file's stem."),
+        typer.Argument(metavar="[MODEL...]", help="More to serve. Each is named after its file."),
     ] = None,
     host: Annotated[str, option("ADDRESS", "Where to listen.")] = "127.0.0.1",
-    port: Annotated[int, option("N", "0 takes a free port.", min=0, max=65535)] = 8000,
-    max_wait_ms: Annotated[float, option("MS", "How long a request waits for others to run with.", min=0)] = 1.0,
+    port: Annotated[int, option("N", "The port. 0 picks a free one.", min=0, max=65535)] = 8000,
+    max_wait_ms: Annotated[float, option("MS", "How long a request waits for others to share its batch.", min=0)] = 1.0,
     max_queue: Annotated[int, option("N", "The most requests under way for a model.", min=1)] = 256,
     max_body_mib: Annotated[int, option("MIB", "The largest request.", min=1)] = 64,
     watch: Annotated[bool, typer.Option("--watch", help="Take new weights when a model's file changes.")] = False,
     names: Names = None,
 ) -> None:
-    """Answer HTTP requests in the Open Inference Protocol.
+    """Serve over HTTP, with the same protocol as Triton.
 
-    Requests share batches of up to --max-batch, so set that. If CONVOLT_TOKEN is set, they need it as a bearer token.
+    Requests share batches of up to --max-batch, so set that. If CONVOLT_TOKEN is set, it is their bearer token.
     """
     if not all(map(find_spec, ("httptools", "prometheus_client", "starlette", "uvicorn"))):
         raise Error(f"serving needs Starlette and Uvicorn; install them with: {install_command('serve')}")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 _PRECISIONS = {"--int8": "int8", "--bf16": "bf16", "--fp16": "fp16", "--best": "fp16"}  # the first that is given wins
 _SHAPES = "--shapes", "--optShapes", "--maxShapes", "--minShapes"
-_RENAMED = {"--calib": "--calibration", "--duration": "--seconds"}
+_RENAMED = {"--calib": "--calibration", "--duration": "--seconds", "--infStreams": "--contexts"}
 _WITH_VALUES = "--onnx", "--loadEngine", "--saveEngine", *_SHAPES, *_RENAMED
 
 
@@ -25,6 +25,7 @@ def matching_command(arguments: Sequence[str], commands: Collection[str]) -> str
         return None
     is_ours = bool(others) and others[0] in commands
     command, *kept = others if is_ours else ["build" if "--saveEngine" in given else "bench"]
+    kept = kept if is_ours else [word for word in others if word.startswith("--device=")]
     model = given.get("--onnx") or given.get("--loadEngine") or ("" if is_ours else "MODEL")
     line = ["convolt", command, *filter(None, [model]), *kept]
     line += ["-o", given["--saveEngine"]] if "--saveEngine" in given else []
@@ -37,5 +38,5 @@ def matching_command(arguments: Sequence[str], commands: Collection[str]) -> str
         line += ["--max-batch", largest]
     for flag, ours in _RENAMED.items():
         line += [ours, given[flag]] if flag in given and (ours != "--seconds" or command == "bench") else []
-    left_out = [] if is_ours else [word for word in others if word.startswith("-")]
+    left_out = [word for word in others if word.startswith("-") and word not in kept]
     return shlex.join(line) + (f"\nIt leaves out {', '.join(left_out)}" if left_out else "")
