@@ -20,7 +20,7 @@ _ONNX_RUNTIME_OPTIONS = ("disabled_optimizers", "enable_fallback", "read_config_
 
 
 class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
-    """`run` and `run_with_iobinding` are convolt's. The rest is ONNX Runtime's, as is what convolt refuses.
+    """An `onnxruntime.InferenceSession` whose `run` and `run_with_iobinding` use convolt wherever it can.
 
     `providers` do not choose the device, since programs ask only for those that ONNX Runtime says it has.
     `options` are some of `convolt.compile`'s, such as `precision` and `device`.

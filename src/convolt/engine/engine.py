@@ -46,7 +46,7 @@ class Engine:
 
     @property
     def tier(self) -> str | None:
-        """The tier of its kernels, or None if it has been built only for the CPU."""
+        """Its set of kernels: "hopper", "mma" or "fma". None if it has been built only for the CPU."""
         target = self._core.network.target
         return target.tier if target else None
 
@@ -57,7 +57,10 @@ class Engine:
         return self._core.call(*inputs)
 
     def submit(self, *inputs: Any) -> Job:
-        """Start a run, first waiting if too many are under way. Only pinned buffers and GPU arrays are read later."""
+        """Start a run, and return a job whose `result()` gives the outputs. Blocks while four runs are in flight.
+
+        Ordinary arrays are copied at once. Leave pinned buffers and GPU arrays alone until `job.input_consumed`.
+        """
         return self._core.submit(*inputs)
 
     def map(self, batches: Iterable[Any]) -> Iterator[Any]:
@@ -68,7 +71,7 @@ class Engine:
         return self._core.map(batches)
 
     def pinned_inputs(self, *shapes: Any) -> tuple[Array, ...]:
-        """New arrays, one for each input, that the GPU reads with no copy on the host. Default: the inputs' shapes."""
+        """New arrays in pinned memory, one for each input, which upload with no extra copy. `shapes` are optional."""
         return self._core.pinned_inputs(*shapes)
 
     def refit(self, model: Any, *, weights: str | os.PathLike[str] | None = None, calibration: Any = None) -> None:
@@ -81,12 +84,15 @@ class Engine:
         self._core.refit(model, weights, lambda source: recalibrated(source, self._core, calibration))
 
     def bind(self, *inputs: Any) -> Run:
-        """Fix a run's buffers. The inputs lie on the engine's device, just as `inputs` says, and are not copied."""
+        """A callable that runs on these very arrays each time, with no copies, and overwrites its `outputs`.
+
+        The arrays must be on the engine's device, with the dtypes and layouts of `engine.inputs`.
+        """
         return self._core.bind(*inputs)
 
     @within_host_memory()
     def profile(self, *inputs: Any, against: Any = None) -> Profile | PartsProfile:
-        """Time each kernel against the GPU's limits, on these inputs or seeded ones. Print the result.
+        """Time each kernel against the GPU's limits, on these inputs or random ones. The result prints as a table.
 
         `against` is "onnxruntime" or a `torch.nn.Module`, to be timed beside it.
         """
@@ -94,10 +100,10 @@ class Engine:
 
     @within_host_memory()
     def verify(self, *inputs: Any, tolerance: float | None = None) -> Verification:
-        """Compare with the float32 reference, on these inputs or seeded ones. The result is true if they match.
+        """Compare with the float32 reference, on these inputs or random ones. The result is true if they match.
 
-        `tolerance` is a relative L2 error. Default: 1e-2, 8e-2 for bf16, 1e-4 for fp32, and 0.25 in eight bits.
-        An engine with `preprocess` or `head` takes frames, and has those stages checked too.
+        `tolerance` is a relative L2 error. Default: 1e-2, 8e-2 for bf16, 1e-4 for fp32, and 0.25 for int8.
+        An engine with `preprocess` or `head` takes uint8 images, and those steps are checked too.
         """
         return verify_engine(self._core, inputs, tolerance)
 
@@ -147,7 +153,7 @@ def core_of(engine: Engine) -> Core:
 def load(path: PathLike | InMemory | BinaryIO, device: str = "auto") -> Engine:
     """Open a saved engine: a path, its bytes or a binary file object.
 
-    It is built again from its source if its kernels do not suit the GPU.
+    It is rebuilt from the model inside it if its kernels do not suit the GPU.
     """
     origin = Path(path) if isinstance(path, str | os.PathLike) else content_of(path)
     if origin is None:

@@ -68,35 +68,35 @@ def compile(
         model: A path (.onnx, .prototxt, .cfg), the bytes of an ONNX file or a binary file object that holds them,
             an `onnx.ModelProto` or a `torch.nn.Module`.
         inputs: A shape, an example array, a `convolt.Input`, or a dict of them by name. Default: the model's own.
-        weights: Default: the .caffemodel or .weights file of the same stem.
-        random_weights: Seed the weights of a .prototxt or .cfg, for timing.
+        weights: A .caffemodel or .weights file. Default: the one named like the model.
+        random_weights: Give a .prototxt or .cfg random weights, for timing.
         max_batch: Any batch up to this runs in one pass. Default: the example's or the model's batch, else 1.
         precision: "fp16", "bf16", "fp32" or "int8".
-        keep_fp32: Layers that stay in float32 under "fp16" or "bf16". `Engine.verify` says which need to.
-        output_dtype: Of the float outputs. Default: the model's own.
+        keep_fp32: Names of layers that stay in float32. `Engine.verify` says which need to.
+        output_dtype: The type of the float outputs. Default: the model's own.
         output_layout: "contiguous" (the default) or "channels_last".
         device: "auto", "cpu", "cuda" or "cuda:N". "auto" takes the CPU only where there is no GPU.
         target: The GPU to build for, such as "RTX 3060" or "sm_86". It need not be present.
-        tier: The tier of kernels to use. Default: the target's best.
-        tune: Time each layer's leading kernels on the GPU, for about 20 seconds, and keep the fastest.
-        preprocess: Makes the first input uint8 frames of any size, which the engine resizes and scales.
-        head: "auto" or a kind of detector, to go from frames to boxes; "class_map" for a segmentation's best classes.
-        max_candidates: The most boxes of a frame that go into suppression. Default: 4096.
+        tier: The kernels to use: "hopper", "mma" (any tensor cores) or "fma" (none). Default: the target's best.
+        tune: Time each layer's candidate kernels on the GPU, for about 20 seconds, and keep the fastest.
+        preprocess: Makes the engine take uint8 images of any size ("frames"), and resize and normalise them.
+        head: Decodes the output into boxes ("auto", or a kind such as "yolox"), or each pixel's class ("class_map").
+        max_candidates: The most boxes of a frame that go into NMS. Default: 4096.
         max_detections: The most boxes of a frame that are kept. Default: all, or 300 with keypoints.
         class_thresholds: Give a detector one more input, with a threshold for each class.
         max_masks: The most objects of a frame that a segmentation head keeps.
         max_frame: The largest height and width of a frame, for masks and for `full_size`.
         full_size: Enlarge the class map, or a one-channel output, to the size of the frame.
         tile: Run an image or volume of any size in fixed memory, in tiles of this size.
-        overlap: The pixels that are added on each side of a tile. Default: as far as the network looks.
+        overlap: The pixels that are added on each side of a tile. Default: the network's receptive field.
         contexts: How many runs, from several threads or streams, may be on the GPU at once. They share the weights.
-        sizes: Shapes of an open input to build now and save. An engine that takes frames picks among them.
-        sums: "fp16" lets convolutions of the mma tier add a few products at a time in float16, for GeForce cards.
+        sizes: Shapes of a dynamic input to build now and save. An engine that takes frames picks among them.
+        sums: The type to accumulate in. "fp16" is meant for GeForce cards, and sums a few products at a time in it.
         calibration: For "int8": an iterable of what the engine takes, a .npy or .npz file, a folder of images, or
             TensorRT's calibration cache.
-        max_error: For "int8": keep the most harmful layers in float16 until the first samples are within this.
+        max_error: For "int8": keep layers in float16 until the outputs' relative error on the samples is within this.
         outputs: Cut the model at these tensors or layers. Ops after the cut need not be supported.
-        fallback: "cpu" runs what the GPU lacks on ONNX Runtime. Default: such a model is refused.
+        fallback: "cpu" runs the ops that convolt lacks on ONNX Runtime. Default: such ops are an error.
         ops: Your own ops, each a `convolt.CustomOp`.
     """
     layout = "contiguous" if output_layout is None else output_layout

@@ -31,9 +31,9 @@ class CustomOp:
         grid: One to three integer expressions, over `x.size` and `x.shape[i]` of the meaning's tensors, its
             attributes and `sm_count`, with + - * // min max and ceil_div.
         arguments: Such expressions, or names of float attributes.
-        threads: In a block, along x.
-        shared_bytes: Of dynamic shared memory.
-        per_sample: Says that it takes each sample on its own, where convolt cannot tell that from the meaning.
+        threads: The threads in a block, along x.
+        shared_bytes: The dynamic shared memory of a block.
+        per_sample: Promises that no sample's result depends on another's, if the meaning does not show that.
     """
 
     __module__ = "convolt"

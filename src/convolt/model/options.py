@@ -21,9 +21,9 @@ USUAL_MASKS, USUAL_FRAME = 100, (2160, 3840)
 
 @dataclass(frozen=True, init=False)
 class Input:
-    """What an engine reads with no conversion.
+    """Describes the arrays that you will pass for an input, so that the engine reads them with no conversion.
 
-    `shape` is in the model's axis order, with None for an open size. `layout` is "contiguous" or "channels_last".
+    `shape` is in the model's axis order, with None for a dynamic size. `layout` is "contiguous" or "channels_last".
     The shape and the dtype default to the model's own.
     """
 

@@ -35,7 +35,7 @@ class Detector:
 
     Args:
         model: What `convolt.compile` takes, or an engine that was built with a `head`, or its file.
-        names: The class names, or a file with one a line. Default: those in the model's metadata.
+        names: The class names, or a file of them (one a line, JSON or YAML). Default: those in the model's metadata.
         threshold: A box must score above this. A dict has one for each class, and under None one for the others.
         iou: A box is dropped if it overlaps a better one by more than this.
         classes: The only classes to find, by name or number.

@@ -14,7 +14,7 @@ from convolt.engine.job import Job
 
 
 class Batcher:
-    """Called like its engine, from any thread. A request waits up to `max_wait_ms` for others to run with."""
+    """Merges calls from many threads or tasks into batches. A call waits up to `max_wait_ms` for others to join it."""
 
     __module__ = "convolt"
 
@@ -31,7 +31,7 @@ class Batcher:
         return self.submit(*inputs).result()
 
     def submit(self, *inputs: Any) -> Job:
-        """The inputs are checked and copied before this returns. It waits only if several full batches do."""
+        """Check and copy the inputs, and return a job. Blocks only while four full batches are already queued."""
         given = self._signature.in_order(inputs)
         request = self._merger.request_for(given)
         self._merger.queue.add(request, waits_for_room=True)

@@ -16,15 +16,15 @@ _LARGEST_UNIT_STD = 2
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocess:
-    """The network gets `(pixel * scale - mean) / std`. What is left out is the head's own, else the default.
+    """The network gets `(pixel * scale - mean) / std`. A field that is left out comes from the head, if any.
 
     Args:
         fit: "stretch" (the default), "letterbox", "top_left" (a letterbox in the corner) or "crop".
         filter: Whose bilinear resize to match: "pillow" (the default; antialiased), "opencv" or "darknet".
         crop: The share of the shorter side that "crop" keeps, such as 224 / 256. Default: 1.
-        fill: The level of a letterbox's border, from 0 (the default) to 255.
+        fill: The grey of a letterbox's border, from 0 (the default) to 255.
         bgr: Whether the network takes blue first. `mean` and `std` are in the network's order.
-        scale: Default: 1 / 255, or 1 where the model's own input is of integers.
+        scale: Multiplies each pixel. Default: 1 / 255, or 1 if the model takes integers.
         mean: One number, or one for each channel. Default: 0.
         std: Likewise. Default: 1.
     """
