@@ -11,11 +11,9 @@ import convolt
 from convolt.analysis.profile.probes import _probes
 from convolt.analysis.profile.profiling import measured_kernel
 from convolt.base.target import Target
-from convolt.compiler import images
 from convolt.compiler.passes import specialise
 from convolt.engine.engine import core_of
 from convolt.graph.rewrites import optimise
-from convolt.plan.plan import KernelImage
 from tests.support.calibrating import SAMPLES, X, error, filters, launches, model, on_cpu
 from tests.support.command_line import succeed
 from tests.support.networks import parse, saved
@@ -50,6 +48,7 @@ def test_verify_ranks_the_roundings_of_a_quantised_file():
     report = convolt.compile(core_of(with_an_outlier()).network.model, device="cpu").verify(X)
     assert list(report.harm) == ["c_node/quantise", "a_node/quantise"]
     assert report.harm["a_node/quantise"] < report.harm["c_node/quantise"] / 5
+    assert "the reference rounds to eight bits too" in " ".join(report.diagnosis)
 
 
 @pytest.mark.gpu
@@ -57,11 +56,6 @@ def test_the_gpu_ranks_them_as_the_cpu_does(gpu):
     model = core_of(with_an_outlier()).network.model
     with convolt.compile(model) as engine:
         assert engine.verify(X).harm == pytest.approx(convolt.compile(model, device="cpu").verify(X).harm, rel=0.2)
-
-
-@pytest.fixture
-def no_kernels(monkeypatch):
-    monkeypatch.setattr(images, "build_images", lambda sources, _: [KernelImage(b"", "", b"", 0)] * len(sources))
 
 
 def test_inspect_gives_each_type_the_reasons_and_the_limit(no_kernels, no_gpu, tmp_path):
@@ -79,7 +73,7 @@ def test_a_quantised_file_has_its_reasons_too(no_kernels):
     network = core_of(engine).network
     assert network.why_in_floats(network.main_program().plans[-1]) == {
         "a_node": "the model does not quantise both of its operands",
-        "f_node": "no 8-bit kernel takes it",
+        "f_node": "it works in float32",
     }
     types = {name: launch.work.type for launch in launches(engine) for name in launch.layers}
     assert [types[f"{name}_node"] for name in "adfil"] == ["float16", "int8", "float32", "int8", "int8"]

@@ -92,7 +92,8 @@ def draft_program(
     if rewrite:
         graph = optimise(graph)
     require_kept_layers(graph)
-    draft = Draft(Program(target, frozen_weights=tuple(sorted(graph.frozen_weights))), {}, WeightStore())
+    frozen, tied = tuple(sorted(graph.frozen_weights)), tuple(sorted(graph.tied_weights))
+    draft = Draft(Program(target, frozen_weights=frozen, tied_weights=tied), {}, WeightStore())
     for batch in sorted(batches or [graph.batch]):
         sized = _at_batch(graph, batch)
         if rewrite:

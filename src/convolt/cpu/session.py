@@ -13,6 +13,7 @@ from convolt.base.errors import Error
 from convolt.base.limits import within_host_memory
 from convolt.base.recent import Recent
 from convolt.cpu.respelling import Respellings, apply_respellings, may_need_respelling, respellings
+from convolt.cpu.widening import widen_halves
 from convolt.graph.from_onnx import declared_inputs, inlined, needed_nodes
 
 _NEWEST_IR_VERSION = 10  # that every supported ONNX Runtime reads; later ones only add dtypes that convolt lacks
@@ -85,6 +86,9 @@ class Session:
         with _as_error("load"):
             opened = _with_open_shapes(self._model, {declared.name for declared in self._inputs})
             apply_respellings(opened.graph, spelling)
+            # Model Optimizer mixes float16 and float32 in one node, and float16 would round to other levels.
+            if any(node.op_type == "DequantizeLinear" for node in opened.graph.node):
+                widen_halves(opened.graph, "convolt.wide/")
             # It would also fold the constants of a branch that is not taken, whose sizes nothing has checked.
             disabled = ["ConstantFolding"] if any(node.op_type == "If" for node in opened.graph.node) else []
             session = InferenceSession(

@@ -106,7 +106,7 @@ class Core:
     def refit(
         self, model: Any, weights: str | os.PathLike[str] | None, recalibrate: Callable[[Source], Source]
     ) -> None:
-        from convolt.model.refitting import check_tensors, new_source
+        from convolt.model.refitting import check_tensors, check_ties, new_source
 
         self.require_open()
         network = self.network
@@ -115,6 +115,7 @@ class Core:
         with within_host_memory(), self.splitting, network.lock:
             self.require_open()
             check_tensors(network.source.tensors, source.tensors, network.frozen_weights)
+            check_ties(source.tensors, network.tied_weights)
             packed = network.repack(source, self.backend.loaded_weights())
             old_source, old = network.source, network.packed_weights(self.backend.loaded_weights())
             try:

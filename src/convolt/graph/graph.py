@@ -17,6 +17,7 @@ class Graph:
     batch: int = 1  # the batch that the shapes of batched nodes are written for
     # Weights whose values were read to build or rewrite the graph. A refit must find them unchanged.
     frozen_weights: frozenset[str] = field(default_factory=frozenset)
+    tied_weights: frozenset[tuple[str, str]] = field(default_factory=frozenset)  # and must find these equal
     keep_fp32: frozenset[str] = field(default_factory=frozenset)  # layers that read, multiply and write float32
     too_wide: frozenset[str] = field(default_factory=frozenset)  # the same, for the range of what they read
 

@@ -59,6 +59,7 @@ class Network:
         self._usual_graph: Graph | None = None
         self._repacker: Repacker | None = None
         self.frozen_weights = set(program.frozen_weights if program else ())  # their values shaped some graph
+        self.tied_weights = set(program.tied_weights if program else ())
         self._is_described = signature is None  # else the signature is a file's word, until the source is read
         self.runs_in_parts = False  # then it has no graph or program of its own
         if signature is None:
@@ -87,7 +88,7 @@ class Network:
             return {}
         from convolt.quantise.reasons import why_in_floats
 
-        return why_in_floats(self.source.model, launches)
+        return why_in_floats(self.source.model, launches, self.options.keep_fp32)
 
     def graph(self, shapes: Shapes) -> "Graph":
         from convolt.model.stages.assembly import stages_for
@@ -187,6 +188,7 @@ class Network:
             program = tuned(build, self.tuning_gpu) if self.tuning_gpu else build()
             program.weights |= {name: packed[name] for name in program.weights.keys() & packed.keys()}
         self.frozen_weights.update(program.frozen_weights)
+        self.tied_weights.update(program.tied_weights)
         return program
 
     def _is_for_the_stock(self, shapes: Shapes) -> bool:

@@ -91,6 +91,15 @@ def check_tensors(old: Mapping[str, Array], new: Mapping[str, Array], frozen: Co
             raise Error(f"tensor {name!r} holds NaN or infinity as {after.dtype}; check the training run")
 
 
+def check_ties(new: Mapping[str, Array], tied: Collection[tuple[str, str]]) -> None:
+    for first, second in sorted(tied):
+        if not np.array_equal(np.ravel(new.get(first, ())), np.ravel(new.get(second, ()))):
+            raise Error(
+                f"the scales {first!r} and {second!r} were equal, so the engine rounds only once for both, but now "
+                "they differ; compile the model again"
+            )
+
+
 def _from_state_dict(source: Source, state: Mapping[str, Any]) -> dict[str, Array]:
     if source.state_keys is None:
         raise Error(

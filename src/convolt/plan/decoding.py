@@ -23,6 +23,7 @@ def decode_program(sections: Mapping[bytes, memoryview]) -> Program:
     recipes = json.loads(bytes(sections[b"RCPE"]))
     program = _with_kernels(reader, sections[b"KERN"], sections[b"PTXS"])
     program.frozen_weights = tuple(recipes["frozen_weights"])
+    program.tied_weights = tuple((str(first), str(second)) for first, second in recipes.get("tied_weights", ()))
     for (name, packed), about in zip(reader.blobs(sections[b"WGHT"]), recipes["weights"], strict=True):
         data = np.frombuffer(packed, _dtype(about["dtype"])).reshape(about["shape"])
         program.weights[name] = PackedWeight(data, about["recipe"])

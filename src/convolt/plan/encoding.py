@@ -40,7 +40,8 @@ def _recipes(program: Program) -> bytes:
         {"dtype": weight.data.dtype.name, "shape": weight.data.shape, "recipe": weight.recipe}
         for weight in program.weights.values()
     ]
-    return json.dumps({"weights": weights, "frozen_weights": program.frozen_weights}).encode()
+    recipes = {"weights": weights, "frozen_weights": program.frozen_weights, "tied_weights": program.tied_weights}
+    return json.dumps(recipes).encode()
 
 
 class _ProgramWriter(Writer):

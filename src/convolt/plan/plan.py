@@ -91,3 +91,4 @@ class Program:
     kernels: dict[str, KernelImage] = field(default_factory=dict)
     weights: dict[str, PackedWeight] = field(default_factory=dict)
     frozen_weights: tuple[str, ...] = ()  # source tensors whose values shaped the plans
+    tied_weights: tuple[tuple[str, str], ...] = ()  # pairs of them that the plans take for one

@@ -13,6 +13,7 @@ def merged(programs: Sequence[Program]) -> Program:
         kernels={key: image for program in programs for key, image in program.kernels.items()},
         weights={name: weight for program in programs for name, weight in program.weights.items()},
         frozen_weights=tuple(sorted({name for program in programs for name in program.frozen_weights})),
+        tied_weights=tuple(sorted({pair for program in programs for pair in program.tied_weights})),
     )
 
 

@@ -7,13 +7,13 @@ import onnx
 from onnx import helper, version_converter
 
 from convolt.base.errors import Error
+from convolt.cpu.widening import rename, widen_halves
 from convolt.graph.from_onnx import inlined, needed_nodes
 from convolt.graph.from_onnx.layer import name_of
 from convolt.graph.from_onnx.support import STANDARD_DOMAINS, names_read
 from convolt.quantise.filters import output_axis
 from convolt.quantise.names import ONE, PREFIX, named, quantised_layers
 from convolt.quantise.placement import Placement, parts_of
-from convolt.quantise.widening import rename, widen_halves
 
 _FIRST_WITH_AXIS = 13
 FIRST_WITH_LONE_INITIALIZERS = 4  # IR version; before it, each had to be an input too
@@ -36,7 +36,7 @@ def with_scales_by_channel(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy with no functions and no float16, in an opset that has such scales."""
     result = onnx.ModelProto()
     result.CopyFrom(inlined(model))
-    widen_halves(result.graph)
+    widen_halves(result.graph, f"{PREFIX}wide/")
     result.ir_version = max(result.ir_version, FIRST_WITH_LONE_INITIALIZERS)
     if (opset := opset_of(result)) >= _FIRST_WITH_AXIS:
         return result

@@ -23,6 +23,7 @@ from convolt.graph.graph import Graph
 from convolt.graph.ops.custom import Custom
 from convolt.graph.ops.eight_bits import LEVEL_TYPES, last_function
 from convolt.graph.rewrites import optimise
+from convolt.quantise.names import quantised_layers
 
 _TOLERANCES = {"fp16": 1e-2, "bf16": 8e-2, "fp32": 1e-4}  # relative L2 errors; bfloat16 has 3 bits fewer
 _HALF_OUTPUT_TOLERANCE = 1e-3
@@ -33,6 +34,10 @@ _HARMLESS = "The network's own outputs are a little past the tolerance, but the 
 _BLENDED = (
     "This input ran as several tiles that fade into one another, and the reference ran on the whole image. A larger "
     "tile or overlap brings them closer. To check the kernels alone, verify an input that fits in one tile."
+)
+_ALREADY_QUANTISED = (
+    "The model is already quantised, so the reference rounds to eight bits too. To see what quantisation cost, compare "
+    "the outputs with those of the float model."
 )
 _NOISE_WARNING = (
     "The input was noise from 0 to 1. A trained network can be far less exact on that than on real data, "
@@ -146,7 +151,9 @@ class _Check:
     def _eight_bit_advice(self, matches: bool) -> Iterator[str]:
         if self.candidate.is_seeded:
             yield "The input was noise. Eight-bit ranges suit only inputs like the samples, so check a real one."
-        if not matches:
+        if not quantised_layers(self.candidate.model):
+            yield _ALREADY_QUANTISED
+        elif not matches:
             yield "Calibrate on more samples like this input, or give max_error to keep the worst layers in float16."
 
     def _unexplained(self, simulation: Simulation) -> str:

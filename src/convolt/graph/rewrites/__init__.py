@@ -1,4 +1,4 @@
-"""Graph to graph, one small named rule at a time. No rule reads the value of a weight."""
+"""Graph to graph, one small named rule at a time. A rule that reads a weight freezes or ties it."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,6 @@
 """A quantised network stays in eight bits: convolutions multiply levels, and scales gather in their epilogues."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 from convolt.base.arrays import Shape
 from convolt.graph.graph import Graph
@@ -13,34 +12,26 @@ from convolt.graph.ops.indexing import Pad
 from convolt.graph.ops.pool import Pool
 from convolt.graph.ops.reduce import Reduce
 from convolt.graph.ops.resize import Resize
-from convolt.graph.ops.views import Concat, Slice, reshape
+from convolt.graph.ops.views import Concat, Reshape, Slice, Transpose, reshape
 from convolt.graph.ops.volumes import PlaneStack
 from convolt.graph.recipe import record
-from convolt.graph.rewrites.driver import IsPrivate, covering, layers_of, rewrite
+from convolt.graph.rewrites.driver import IsPrivate, covering, layers_of, named_after, rewrite
 from convolt.graph.rewrites.filter_levels import whole_filters
 from convolt.graph.rewrites.formulas import compose
-from convolt.graph.rewrites.matching import arguments_of, with_number
+from convolt.graph.rewrites.matching import arguments_of
+from convolt.graph.rewrites.roundings import Dequantised, round_once
 
 _DEEPEST_SUM = 6
 _FEWEST_CHANNELS = 4  # that any instruction multiplies as bytes, and so that are worth a padded copy
 _MOST_PRODUCTS = 2**31 // (255 * 128)  # that a 32-bit sum always holds
 
 
-class _Dequantised(NamedTuple):
-    levels: Node
-    zero: float
-    scale: Node
-
-    def node(self) -> Node:
-        scale = self.scale if self.scale.size > 1 else reshape(self.scale, (1,) * self.levels.rank)
-        return apply("multiply", apply("subtract", self.levels, self.zero) if self.zero else self.levels, scale)
-
-
 def keep_eight_bits(graph: Graph) -> Graph:
     if not any(last_function(node) in LEVEL_TYPES for node in graph.nodes):
         return graph
     rules = _Rules()
-    for rule in rules.scale_later, rules.scale_filters, rules.multiply_levels, rules.scale_earlier, rules.read_levels:
+    graph = round_once(rewrite(graph, rules.scale_later))
+    for rule in rules.scale_filters, rules.multiply_levels, rules.scale_earlier, rules.read_levels, rules.store_floats:
         graph = rewrite(graph, rule)
     return graph
 
@@ -75,7 +66,7 @@ class _Rules:
         if not scale or any(part.zero != zero for part in parts[1:]):
             return None
         levels = node.with_inputs(*(part.levels for part in parts))
-        return _Dequantised(levels, zero, scale).node() if self._types.of(levels) else None
+        return Dequantised(levels, zero, scale).node() if self._types.of(levels) else None
 
     def scale_filters(self, node: Node, _: IsPrivate) -> Node | None:
         """A dense layer takes up the scale of a mean of levels, which would else be a launch of its own."""
@@ -115,10 +106,11 @@ class _Rules:
         x, inverse = node.inputs
         if x.shape != node.shape:
             return None
-        if isinstance(x.op, Concat) and is_private(x) and inverse.size == 1:
-            parts = [covering(quantiser(part, inverse), [node]) for part in x.inputs]
-            return x.with_inputs(*(self._of_part(part, is_private) for part in parts))
-        return self._of_part(node, is_private)
+        covered = [node]
+        if quantiser == Quantiser("to_uint8") and arguments_of(x, "relu") and is_private(x):
+            covered, x = [x, node], x.inputs[0]
+        in_steps = self._scaled(x, inverse, is_private, _DEEPEST_SUM)
+        return Elementwise(quantiser.formula(scales=False))(in_steps, layers=layers_of(covered))
 
     def read_levels(self, node: Node, _: IsPrivate) -> Node | None:
         """Each formula scales its operands for itself, so that their floats are never stored."""
@@ -137,16 +129,19 @@ class _Rules:
         operands = list(dict.fromkeys(x for member in members for x in member.inputs if x not in members))
         return Elementwise(compose(members, operands))(*operands)
 
-    def _of_part(self, node: Node, is_private: IsPrivate) -> Node:
-        quantiser, (x, inverse) = Quantiser.of(node), node.inputs
-        assert quantiser
-        if node.is_constant:
-            return node
-        covered = [node]
-        if quantiser == Quantiser("to_uint8") and arguments_of(x, "relu") and is_private(x):
-            covered, x = [x, node], x.inputs[0]
-        in_steps = self._scaled(x, inverse, is_private, _DEEPEST_SUM)
-        return Elementwise(quantiser.formula(scales=False))(in_steps, layers=layers_of(covered))
+    def store_floats(self, node: Node, is_private: IsPrivate) -> Node | None:
+        """Where only their floats are read, whoever makes the levels scales them too, before any views."""
+        if not (found := self._dequantised(node)) or found.scale.size > 1 or not is_private(node.inputs[0]):
+            return None
+        levels, views = found.levels, list[Node]()
+        while isinstance(levels.op, Reshape | Transpose) and is_private(levels):
+            levels, views = levels.inputs[0], [levels, *views]
+        if not views or not is_private(levels):
+            return None
+        floats = named_after(found._replace(levels=levels).node(), node)
+        for view in views:
+            floats = view.with_inputs(floats)
+        return floats
 
     def _scaled(self, x: Node, factor: Node, is_private: IsPrivate, depth: int) -> Node:
         """The factor is positive."""
@@ -174,12 +169,9 @@ class _Rules:
                 return covering(apply("add", first, second), [x])
         return apply("multiply", x, factor)
 
-    def _dequantised(self, node: Node) -> _Dequantised | None:
-        match arguments_of(node, "multiply"):
-            case [Node(is_constant=False) as x, Node(is_constant=True) as scale] if x.shape == node.shape:
-                levels, zero = with_number(x, "subtract") or (x, 0)
-                return _Dequantised(levels, zero, scale) if self._types.of(levels) or self._is_mean(levels) else None
-        return None
+    def _dequantised(self, node: Node) -> Dequantised | None:
+        found = Dequantised.of(node)
+        return found if found and (self._types.of(found.levels) or self._is_mean(found.levels)) else None
 
     def _lowered(self, node: Node) -> tuple[Node, Node] | None:
         """A dequantised tensor, and the constant offset that is taken off it."""
@@ -214,7 +206,7 @@ def _along(axis: int, x: Node) -> Shape:
     return tuple(size if index == axis else 1 for index, size in enumerate(x.shape))
 
 
-def _is_blind_to(node: Node, x: _Dequantised) -> bool:
+def _is_blind_to(node: Node, x: Dequantised) -> bool:
     """Whether an op that gives no plain choice of its elements may as well come before their zero point and scale."""
     op = node.op
     if isinstance(op, PlaneStack):

@@ -30,6 +30,7 @@ _OPERANDS = {
 
 
 @imports("QuantizeLinear")
+@imports("QuantizeLinear", table=RUNTIME_IMPORTERS)
 def _quantize_linear(layer: Layer) -> Node:
     layer.ignore("saturate", "precision")  # the first is for 8-bit floats, and it always divides in float32
     code = layer.setting("output_dtype", 0)
@@ -38,6 +39,7 @@ def _quantize_linear(layer: Layer) -> Node:
 
 
 @imports("DequantizeLinear")
+@imports("DequantizeLinear", table=RUNTIME_IMPORTERS)
 def _dequantize_linear(layer: Layer) -> Node:
     layer.ignore("output_dtype")  # a float
     return _dequantised(layer.x, *_parameters(layer, layer.x, 1, _axis(layer)))

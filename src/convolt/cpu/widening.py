@@ -7,17 +7,16 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from convolt.graph.from_onnx.layer import name_of
-from convolt.quantise.names import PREFIX
 
 _HALF, _FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
 
 
-def widen_halves(graph: onnx.GraphProto) -> None:
-    """In place. Its inputs and outputs keep their types."""
+def widen_halves(graph: onnx.GraphProto, prefix: str) -> None:
+    """In place. Its inputs and outputs keep their types, and their float32 twins are named with the prefix."""
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [port.name for port in graph.input if _is_half(port) and port.name not in weights]
     outputs = [port.name for port in graph.output if _is_half(port) and port.name not in (*inputs, *weights)]
-    inner = {name: f"{PREFIX}wide/{name}" for name in (*inputs, *outputs)}
+    inner = {name: prefix + name for name in (*inputs, *outputs)}
     for node in graph.node:
         if not inner.keys().isdisjoint(node.output):  # one with no name is known by its output's
             node.name = name_of(node)
