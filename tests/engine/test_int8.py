@@ -69,6 +69,12 @@ def test_few_samples_are_warned_of(notices):
     on_cpu(calibration=X)
     assert "only 2 sample(s)" in "".join(notices())
     assert "many passes" not in "".join(notices())
+    assert "blank" not in "".join(notices())
+
+
+def test_blank_samples_are_warned_of_and_give_no_zero_scale(notices):
+    assert np.isfinite(on_cpu(calibration=SAMPLES * 0)(X)).all()
+    assert "every calibration sample is blank" in "".join(notices())
 
 
 def test_refit_measures_again_only_with_samples():
@@ -124,8 +130,9 @@ def test_an_old_opset_and_open_sizes():
         ({"calibration": []}, "has no samples"),
         ({"calibration": 5}, "calibration is a int"),
         ({"calibration": "absent.cache"}, "no .npy file, .npz file, folder of images or"),
-        ({"calibration": [X, X[:, :2]]}, "sample 2: input 'x' must be Nx3x36x36"),
+        ({"calibration": [X, X[:, :2]]}, "sample 3: input 'x' must be Nx3x36x36"),
         ({"calibration": [X * np.nan]}, "sample 1: it holds NaN"),
+        ({"calibration": np.concatenate([SAMPLES, X * np.inf]), "max_batch": 8}, "sample 21: it holds NaN"),
         ({"calibration": [X * 5e37]}, "makes tensor '.*' NaN or infinite"),
         ({"precision": "fp16"}, "apply only to precision='int8'"),
         ({"max_error": 0}, "give a relative error"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import convolt
+from convolt.cpu.widening import rename
 from convolt.engine.engine import core_of
 from convolt.quantise.names import named
 from tests.support.calibrating import SAMPLES, X, error, exact, layers_of, model, on_cpu, reasons_of
@@ -24,9 +25,9 @@ def ranges():
 
 @pytest.fixture
 def cache(tmp_path):
-    def write(ranges, *more):
+    def write(ranges, *more, header=HEADER):
         lines = [f"{name}: {struct.unpack('>I', struct.pack('>f', x / 127))[0]:x}" for name, x in ranges.items()]
-        (tmp_path / "net.cache").write_text("\r\n".join([HEADER, *lines, *more, ""]))
+        (tmp_path / "net.cache").write_text("\r\n".join([header, *lines, *more, ""]))
         return tmp_path / "net.cache"
 
     return write
@@ -44,6 +45,31 @@ def test_its_ranges_are_used_and_a_relu_needs_no_sign(ranges, cache):
     assert error(engine(X), exact()) > 0.2
 
 
+@pytest.mark.parametrize(
+    "header", ["TRT-5105-EntropyCalibration", "TRT-8602-MinMaxCalibration", "TRT-8XXX-LegacyCalibration"]
+)
+def test_other_calibrators_odd_names_and_scales_that_are_not_needed(ranges, cache, header):
+    network, names = model(), {"c": "conv1/convolution:0", "e": "a name: 12"}
+    rename(network.graph, names)
+    more = "ONNXTRT_Broadcast_3_output: 0", "", "y: 7F800000"
+    path = cache({names.get(name, name): x for name, x in ranges.items()}, *more, header=header)
+    np.testing.assert_array_equal(on_cpu(network, calibration=path)(X), on_cpu(calibration=cache(ranges))(X))
+
+
+def test_a_caffe_blob_is_what_its_last_layer_leaves(cache, tmp_path):
+    (tmp_path / "net.prototxt").write_text(
+        """input: "data" input_shape { dim: 1 dim: 3 dim: 36 dim: 36 }
+        layer { name: "one" type: "Convolution" bottom: "data" top: "a"
+                convolution_param { num_output: 32 kernel_size: 1 } }
+        layer { name: "relu" type: "ReLU" bottom: "a" top: "a" }
+        layer { name: "two" type: "Convolution" bottom: "a" top: "b"
+                convolution_param { num_output: 32 kernel_size: 3 } }"""
+    )
+    path = cache({"data": 1, "(Unnamed Layer* 0) [Convolution]_output": 9, "a": 5, "b": 7})
+    engine = on_cpu(tmp_path / "net.prototxt", random_weights=True, calibration=path)
+    np.testing.assert_allclose(core_of(engine).network.source.tensors[named("scale", "relu/Relu")], 5 / 255, rtol=1e-6)
+
+
 def test_open_sizes_and_a_cut(ranges, cache):
     assert layers_of(on_cpu(model(shape="N, 3, H, W"), calibration=cache(ranges), outputs=["f"])) == ["d", "f"]
 
@@ -59,7 +85,7 @@ def test_bad_caches(ranges, cache):
         ((ranges | {f"layer{n}": 1 for n in range(9)},), {}, "for another model: this one lacks 9 of its 23 tensors"),
         (({"x": 1, "y": 1},), {}, "for another model: it lacks . of the . tensors"),
         ((ranges, "e 3c010a14"), {}, "line 16 of .* is not a tensor and its scale"),
-        ((ranges, "e: 7fc00000"), {}, "line 16 of .* is not a tensor and its scale"),
+        ((ranges, "e: 7f800000"), {}, "gives tensor 'e' the range inf"),
         ((ranges,), {"max_error": 0.1}, "max_error needs samples"),
     ):
         with pytest.raises(convolt.Error, match=message):

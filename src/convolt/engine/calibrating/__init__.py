@@ -102,14 +102,18 @@ class _Measurement:
         if self._batches is None:
             return cached_channels(Path(self._samples), self.survey, tensors, bool(self._options.outputs))
         batched, seen = [x.batched for x in self.graph.inputs.values()], 0
+        are_blank = True
         total = count_of(self._samples) if any(batched) and not self._options.tile else None
         with FloatRuns(self._gpu) as runs, progress("Calibrating", total) as advance:
             statistics = Statistics(self.survey, tensors, runs.of_model)
             for arrays, count in in_runs(self.survey.model, (arrays for _, arrays in self._batches), batched):
                 statistics.add(arrays, count)
                 self.judged += [arrays] * (keeps_samples and seen < _JUDGED)
+                are_blank = are_blank and all(x.min() == x.max() for x in arrays)
                 seen += count
                 advance(count)
+        if are_blank:
+            say_once("every calibration sample is blank, so real inputs will be clipped; give real ones")
         if seen < _FEW_SAMPLES:
             say_once(f"calibration had only {seen} sample(s), so other inputs may be clipped; give 100 or so")
         return statistics.result()

@@ -26,7 +26,8 @@ from convolt.runtime.arrays.foreign import gpu_of, import_array
 def network_inputs(samples: Any, core: Core) -> Iterator[tuple[Graph, list[Array]]]:
     """One batch at a time, with the network at its size."""
     network, prepared = core.network, dict[object, tuple[Graph, StagesOnCpu]]()
-    for number, whole in enumerate(_each_sample(samples, core), 1):
+    number = 1  # of the batch's first sample
+    for whole in _each_sample(samples, core):
         for sample in _in_passes(whole, core):
             try:
                 arrays, shapes, _ = checked_inputs(core, sample)
@@ -38,6 +39,7 @@ def network_inputs(samples: Any, core: Core) -> Iterator[tuple[Graph, list[Array
                 inputs = _prepared(core, stages, arrays)
             except Error as error:
                 raise Error(f"calibration sample {number}: {error}") from None
+            number += _checked_count(inputs, graph, number)
             yield from ((graph, window) for window in in_windows(inputs, graph))
 
 
@@ -51,10 +53,16 @@ def count_of(samples: Any) -> int | None:
 def _prepared(core: Core, stages: StagesOnCpu, arrays: Sequence[Array]) -> list[Array]:
     table = Frames(arrays[0], core.inputs[0]).table_on_host(copy=False) if core.network.options.takes_frames else None
     read = [table.rows, *arrays[1:]] if table else arrays
-    inputs = stages.before([x.astype(at.dtype, copy=False) for at, x in zip(core.signature.inputs, read, strict=True)])
-    if not all(np.isfinite(x).all() for x in inputs):
-        raise Error("it holds NaN or infinity")
-    return inputs
+    return stages.before([x.astype(at.dtype, copy=False) for at, x in zip(core.signature.inputs, read, strict=True)])
+
+
+def _checked_count(inputs: Sequence[Array], graph: Graph, first: int) -> int:
+    """How many samples these are, once each is known to be finite."""
+    rows = [len(x) if node.batched else 1 for x, node in zip(inputs, graph.inputs.values(), strict=True)]
+    for x, count in zip(inputs, rows, strict=True):
+        for row in np.flatnonzero(~np.isfinite(x).reshape(count, -1).all(1))[:1]:
+            raise Error(f"calibration sample {first + row}: it holds NaN or infinity")
+    return max(rows)
 
 
 def _each_sample(samples: Any, core: Core) -> Iterator[Sequence[Any]]:

@@ -1,5 +1,6 @@
 """Caffe's .prototxt and .caffemodel files."""
 
+import json
 from pathlib import Path
 
 import onnx
@@ -33,7 +34,7 @@ def read_caffe(path: Path, weights_path: Path | None) -> onnx.ModelProto:
             weights.report_absent_layers()
         else:
             weights.random.balance()
-        metadata = {"convolt.format": "caffe"}
+        metadata = {"convolt.format": "caffe", "caffe.blobs": json.dumps({name: x.name for name, x in blobs.items()})}
         if any(layer.type == "DetectionOutput" and layer.tops[0] == net.outputs[0] for layer in net.layers):
             metadata["convolt.head"] = "ssd"
         return builder.finish("caffe", {name: blobs[name] for name in net.outputs}, metadata)
