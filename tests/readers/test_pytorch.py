@@ -140,6 +140,23 @@ def test_failures_are_quiet_errors(rest, examples, message, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_a_quantised_module_is_told_the_way_out_which_works(is_converted, tmp_path):
+    ao, x = torch.ao.quantization, torch.from_numpy(noise(1, 3, 8, 8))
+    module = ao.QuantWrapper(nn.Conv2d(3, 4, 3))
+    module.qconfig = ao.get_default_qat_qconfig()
+    ao.prepare_qat(module, inplace=True)(x)
+    module.eval().apply(ao.disable_observer)
+    converted = ao.convert(module)
+    with pytest.raises(Error, match=r"It is quantised \(quant\S* is a \w*Quantize\).*dynamo=False"):
+        read_model(converted if is_converted else module, examples=FIXED)
+    torch.onnx.export(converted, x, tmp_path / "model.onnx", dynamo=False)
+    wanted = converted(x).numpy()
+    found = run_onnx(read_model(tmp_path / "model.onnx"), x.numpy())
+    np.testing.assert_allclose(found, wanted, atol=np.ptp(wanted) / 100)  # a level may flip
+
+
 def test_a_module_that_returns_nothing_is_told_so():
     class Forgetful(torch.nn.Module):
         def forward(self, x):

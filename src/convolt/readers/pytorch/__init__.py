@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from convolt.readers.examples import Examples
 
 _OPEN_BATCH, _OPEN_SIZE = 2, 256  # what stands for an open size while tracing
+_QUANTISING_PACKAGES = (
+    "torch.ao.nn.quantized",
+    "torch.ao.nn.intrinsic.quantized",
+    "torch.ao.quantization.fake_quantize",
+    "modelopt.torch.quantization",
+)
 
 
 def read_module(module: Any, examples: "Examples | None", by_exporter: bool = False) -> onnx.ModelProto:
@@ -57,9 +63,20 @@ def _export_somehow(module: Any, examples: "Examples") -> Any:
     except Exception as error:
         shapes = ", ".join(format_shape(_example_sizes(shape)) for shape, _ in examples.values())
         raise Error(
-            f"PyTorch could not export it for an input of {shapes}: {_root_cause(error)}\n"
-            "Check that it runs on that input, returns only tensors, and does not branch on a tensor's values"
+            f"PyTorch could not export it for an input of {shapes}: {_root_cause(error)}\n{_way_out(module)}"
         ) from error
+
+
+def _way_out(module: Any) -> str:
+    for name, part in module.named_modules():
+        if type(part).__module__.startswith(_QUANTISING_PACKAGES):
+            return (
+                f"It is quantised ({name or 'it'} is a {type(part).__name__}). Export it with "
+                "torch.onnx.export(module, example, 'model.onnx', dynamo=False), after convert() if it is "
+                "torch.ao's, and compile that file. "
+                "Or compile the float module with precision='int8' and calibration=samples"
+            )
+    return "Check that it runs on that input, returns only tensors, and does not branch on a tensor's values"
 
 
 def _export(twin: Any, examples: "Examples", open_batch: bool) -> Any:
