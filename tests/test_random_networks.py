@@ -41,6 +41,14 @@ STATISTICS_THRESHOLDS = (
 )
 
 
+def fuse_small_layers(monkeypatch, pick, thresholds=SIZE_THRESHOLDS):
+    for threshold in thresholds:
+        if pick((True, False)):
+            monkeypatch.setattr(threshold, 1)
+    for fusion in "conv_pairs", "stems", "expansions":
+        monkeypatch.setattr(f"convolt.compiler.passes.{fusion}._LEAST_GAIN", 0)
+
+
 @dataclass
 class Case:
     """A network and the options to build it with."""
@@ -56,11 +64,7 @@ class Case:
     def drawn(seed, monkeypatch, most_steps):
         pick = random.Random(f"options {seed}").choice
         steps = FUSED_STEPS if seed >= WITH_FUSIONS else STATISTICS_STEPS if seed >= WITH_STATISTICS else STEPS
-        for threshold in SIZE_THRESHOLDS + STATISTICS_THRESHOLDS * (steps is STATISTICS_STEPS):
-            if pick((True, False)):
-                monkeypatch.setattr(threshold, 1)
-        for fusion in "conv_pairs", "stems", "expansions":
-            monkeypatch.setattr(f"convolt.compiler.passes.{fusion}._LEAST_GAIN", 0)
+        fuse_small_layers(monkeypatch, pick, SIZE_THRESHOLDS + STATISTICS_THRESHOLDS * (steps is STATISTICS_STEPS))
         for network_seed in range(seed, 10**8, 10**6):
             model, batch = random_network(network_seed, most_steps, steps), pick((1, 1, 2, 3, 5, 9))
             inputs = {
@@ -94,29 +98,45 @@ class Case:
             assert limit > 0, "zeros would pass"
             np.testing.assert_allclose(found, wanted, rtol=0, atol=limit, err_msg=name)
 
+    def imported(self):
+        return import_model(self.model, {name: port.shape for name, port in self.inputs.items()}, list(self.inputs))
+
+    def check_in_numpy(self, seed, target):
+        imported = self.imported()
+        graph = optimise(imported)
+        layers = sorted({name for node in graph.nodes for name in node.layers})
+        if seed % 4 == 0:
+            graph = optimise(replace(imported, keep_fp32=frozenset(layers[seed % 3 :: 5])))
+        graph = specialise(graph, target, self.precision)
+        assert graph.batch == (self.batch if graph.inputs["x0"].batched else 1)
+        assert graph.first_node_mixing_samples() is None
+        assert all(node.layers for node in graph.nodes if node.inputs)
+        inputs = {name: Port(name, port.shape, port.dtype, port.layout, True) for name, port in self.inputs.items()}
+        outputs = {
+            name: Port(name, y.shape, self.output_dtype, self.output_layout, True) for name, y in graph.outputs.items()
+        }
+        arrays = self.arrays(self.batch)
+        self.check(arrays, interpret(graph, self.precision, inputs, outputs, arrays).values())
+        plan, _ = make_plan(graph, target, self.precision, inputs, outputs, WeightStore(), lambda launch: 0)
+        assert all(launch.threads <= 1024 and launch.shared_bytes <= target.shared_bytes for launch in plan.launches)
+
+    def check_engine(self, seed):
+        options = {"precision": self.precision, "output_dtype": self.output_dtype, "output_layout": self.output_layout}
+        if seed % 4 == 0:
+            options["max_batch"] = self.batch  # several plans
+        with convolt.compile(self.model, self.inputs, device="cuda", **options) as engine:
+            for batch in self.batches:
+                arrays = self.arrays(batch)
+                outputs = engine(arrays)
+                self.check(arrays, outputs if isinstance(outputs, tuple) else [outputs])
+
 
 @pytest.mark.parametrize(
     "seed", [*range(150), *range(WITH_STATISTICS, WITH_STATISTICS + 25), *range(WITH_FUSIONS, WITH_FUSIONS + 20)]
 )
 def test_rewrites_and_layouts_keep_the_meaning(seed, monkeypatch):
     case, target = Case.drawn(seed, monkeypatch, most_steps=12), Target.named(TARGETS[seed % len(TARGETS)])
-    imported = import_model(case.model, {name: port.shape for name, port in case.inputs.items()}, list(case.inputs))
-    graph = optimise(imported)
-    layers = sorted({name for node in graph.nodes for name in node.layers})
-    if seed % 4 == 0:
-        graph = optimise(replace(imported, keep_fp32=frozenset(layers[seed % 3 :: 5])))
-    graph = specialise(graph, target, case.precision)
-    assert graph.batch == (case.batch if graph.inputs["x0"].batched else 1)
-    assert graph.first_node_mixing_samples() is None
-    assert all(node.layers for node in graph.nodes if node.inputs)
-    inputs = {name: Port(name, port.shape, port.dtype, port.layout, True) for name, port in case.inputs.items()}
-    outputs = {
-        name: Port(name, y.shape, case.output_dtype, case.output_layout, True) for name, y in graph.outputs.items()
-    }
-    arrays = case.arrays(case.batch)
-    case.check(arrays, interpret(graph, case.precision, inputs, outputs, arrays).values())
-    plan, _ = make_plan(graph, target, case.precision, inputs, outputs, WeightStore(), lambda launch: 0)
-    assert all(launch.threads <= 1024 and launch.shared_bytes <= target.shared_bytes for launch in plan.launches)
+    case.check_in_numpy(seed, target)
 
 
 GPU_SEEDS = (*range(6, 306), *range(WITH_STATISTICS, WITH_STATISTICS + 60), *range(WITH_FUSIONS, WITH_FUSIONS + 30))
@@ -125,11 +145,4 @@ GPU_SEEDS = (*range(6, 306), *range(WITH_STATISTICS, WITH_STATISTICS + 60), *ran
 @pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.gpu) for seed in GPU_SEEDS)])
 def test_engines_agree_with_onnx_runtime(seed, monkeypatch, gpu):
     case = Case.drawn(seed, monkeypatch, most_steps=6)
-    options = {"precision": case.precision, "output_dtype": case.output_dtype, "output_layout": case.output_layout}
-    if seed % 4 == 0:
-        options["max_batch"] = case.batch  # several plans
-    with convolt.compile(case.model, case.inputs, device="cuda", **options) as engine:
-        for batch in case.batches:
-            arrays = case.arrays(batch)
-            outputs = engine(arrays)
-            case.check(arrays, outputs if isinstance(outputs, tuple) else [outputs])
+    case.check_engine(seed)

@@ -115,6 +115,20 @@ def test_a_rounded_output_is_scaled_by_its_layer():
     assert others(text.model(text.rounded(text.add("Transpose<perm = [0, 2, 3, 1]>", text.first())))) == []
 
 
+@pytest.mark.parametrize("target", ["sm_90", "sm_61"])
+def test_a_small_mean_is_not_lost_beside_its_zero_point(target):
+    text = Text(5)
+    narrow = text.add("Slice", text.rounded("x", 1), *(text.constant([each]) for each in (0, 4, 3)))
+    mean = text.add("GlobalAveragePool", narrow)
+    played(text.model(text.conv(text.rounded(mean, 2**-4))), target)
+
+
+def test_one_channel_is_added_to_many_that_have_a_scale_each():
+    text = Text()
+    x = text.rounded("x")
+    played(text.model(text.rounded(text.add("Add", x, text.conv(x, outputs=1)), np.tile([0.25, 0.5], 16))))
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_any_mix_of_roundings_and_moves_keeps_its_meaning(seed):
     text, pick = Text(), random.Random(seed).choice

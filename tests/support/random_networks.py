@@ -20,21 +20,24 @@ class Tensor:
 
 def random_network(seed, most_steps=8, steps=STEPS):
     """Its batch is open. Values stay near 1, so that one tolerance suits every output."""
-    net = _Network(seed)
+    net = Network(seed)
     for _ in range(net.random.randint(2, most_steps)):
-        result = net.pick(*steps)(net, net.recent())
-        if math.prod(result.shape) <= _LARGEST_SAMPLE:
-            net.tensors.append(result)
+        net.take(net.pick(*steps))
     return net.model()
 
 
-class _Network:
+class Network:
     def __init__(self, seed):
         self.random, self.noise = random.Random(seed), np.random.default_rng(seed)
         self.nodes, self.constants = [], []
         sides = self.pick((8, 8), (8, 8), (6, 7), (9, 9), (4, 4), (5, 12), (1, 9), (12, 10))
         self.inputs = [Tensor(f"x{index}", (self.pick(*CHANNELS), *sides)) for index in range(self.pick(1, 1, 2))]
         self.tensors = list(self.inputs)
+
+    def take(self, step):
+        result = step(self, self.recent())
+        if math.prod(result.shape) <= _LARGEST_SAMPLE:
+            self.tensors.append(result)
 
     def pick(self, *choices):
         return self.random.choice(choices)

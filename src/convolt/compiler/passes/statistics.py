@@ -128,6 +128,6 @@ def _longest_run(x: Node) -> int:
 def _pooled_image(node: Node) -> Node | None:
     """The image whose global average the node is. That of a large one was split into two steps."""
     axes: set[int] = set()
-    while isinstance(node.op, Reduce) and node.op.kind == "mean" and node.rank == 4 and axes != {2, 3}:
+    while type(node.op) is Reduce and node.op.kind == "mean" and node.rank == 4 and axes != {2, 3}:
         axes, node = axes | set(node.op.axes), node.inputs[0]
     return node if axes == {2, 3} and node.size and not node.is_constant else None

@@ -12,6 +12,7 @@ from convolt.graph.ops.elementwise import Elementwise
 from convolt.graph.ops.formula import Formula, Step
 from convolt.graph.ops.indexing import Gather, Pad
 from convolt.graph.ops.pool import Pool
+from convolt.graph.ops.reduce import Reduce
 from convolt.graph.ops.resize import Resize
 from convolt.graph.ops.results import FurtherResult
 from convolt.graph.ops.views import reshape
@@ -89,6 +90,15 @@ class ByteConv(Op, tag="byte_conv"):
 
     def magnitude(self, inputs: Sequence[Node], of: Sequence[Magnitude]) -> Magnitude:
         return ORDINARY
+
+
+@dataclass(frozen=True)
+class OffsetMean(Reduce, tag="offset_mean"):
+    """Of levels whose zero point is yet to be taken off. That may be far larger than what it leaves."""
+
+    @property
+    def needs_float32(self) -> bool:
+        return True
 
 
 def conv_of(node: Node) -> Op:

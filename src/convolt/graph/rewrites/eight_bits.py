@@ -6,7 +6,16 @@ from convolt.base.arrays import Shape
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
 from convolt.graph.ops.conv import Conv, Filtering, is_pointwise
-from convolt.graph.ops.eight_bits import LEVEL_TYPES, ByteConv, LevelTypes, Quantiser, last_function, only_picks, scaled
+from convolt.graph.ops.eight_bits import (
+    LEVEL_TYPES,
+    ByteConv,
+    LevelTypes,
+    OffsetMean,
+    Quantiser,
+    last_function,
+    only_picks,
+    scaled,
+)
 from convolt.graph.ops.elementwise import Elementwise, apply
 from convolt.graph.ops.indexing import Pad
 from convolt.graph.ops.pool import Pool
@@ -58,7 +67,8 @@ class _Rules:
 
     def _on_levels(self, node: Node) -> Node | None:
         if (one := self._dequantised(node.inputs[0])) and _is_blind_to(node, one):
-            return one._replace(levels=node.with_inputs(one.levels)).node()
+            op = OffsetMean("mean", node.op.axes) if one.zero and isinstance(node.op, Reduce) else node.op
+            return one._replace(levels=op(one.levels, layers=node.layers)).node()
         parts = [part for source in node.inputs if (part := self._dequantised(source))]
         if not only_picks(node) or len(parts) < len(node.inputs):
             return None
@@ -151,7 +161,7 @@ class _Rules:
             return apply("subtract", *(self._scaled(each, factor, is_private, 0) for each in lowered))
         if x.is_constant or not is_private(x) or not depth:
             return apply("multiply", x, factor)
-        if isinstance(x.op, ByteConv) and factor.size == factor.shape[1]:
+        if isinstance(x.op, ByteConv) and factor.size == factor.shape[1] <= x.shape[1]:  # one channel may broadcast
             return x.with_inputs(*x.op_inputs, apply("multiply", x.operands[0], factor))
         match arguments_of(x, "relu") or arguments_of(x, "leaky_relu"):
             case [Node() as inner, *slope] if not any(isinstance(each, Node) for each in slope):
