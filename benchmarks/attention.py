@@ -3,17 +3,13 @@
 Both read heads as views of packed float16 projections. A run is one CUDA graph of launches that follow one another.
 """
 
-import argparse
-import json
 import statistics
-import subprocess
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +17,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from benchmarks.report import new_parser, report
 from benchmarks.timing import as_cuda_graph, queued_milliseconds
 from convolt.base.arrays import dense_strides
 from convolt.base.target import Target
@@ -38,7 +35,6 @@ from convolt.plan.arguments import Address, Struct
 from convolt.plan.plan import FLAG_BYTES, OVERFLOW_FLAGS, Buffer, Launch, Plan, Port, Program
 from convolt.runtime import Device, GpuArray, Player
 
-RESULTS = Path(__file__).parent / "results" / "attention.json"
 _LAUNCHES = 4
 _BACK_ENDS = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
 
@@ -190,12 +186,10 @@ def _microseconds(run: Any) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", default=CASES, help=", ".join(CASES))
     parser.add_argument("--tilings", type=int, default=1, help="how many of the leading ones to time")
     parser.add_argument("--tier", default=None)
-    parser.add_argument("-o", "--output", type=Path, default=RESULTS)
-    parser.add_argument("--commit", default=subprocess.getoutput("git rev-parse --short HEAD"))
     args = parser.parse_args()
 
     device, rows = Device(), []
@@ -211,11 +205,8 @@ def main() -> None:
         rows.append({"name": name} | compare(case, programs, device))
         print(name, rows[-1]["convolt_us"], rows[-1]["pytorch_us"], rows[-1]["ratio"], flush=True)
     ratios = [row["ratio"] for row in rows]
-    summary = {"gpu": device.name, "commit": args.commit, "torch": torch.__version__}
-    summary |= {"median_ratio": statistics.median(ratios), "worst_ratio": min(ratios)}
-    lines = ",\n".join(map(json.dumps, rows))
-    args.output.write_text(f'{json.dumps(summary)[:-1]}, "cases": [\n{lines}\n]}}\n')
-    print(summary)
+    summary = {"median_ratio": statistics.median(ratios), "worst_ratio": min(ratios)}
+    report(args, {"torch": torch.__version__, **summary, "cases": rows})
     if wrong := [row["name"] for row in rows if not all(x["difference"] < 2e-3 for x in row["tilings"].values())]:
         raise SystemExit(f"outputs differ from PyTorch's in float32: {wrong}")
 

@@ -3,16 +3,14 @@
 Three calls take turns: through the backend, `engine(x)`, and through an empty backend, which is PyTorch's own share.
 """
 
-import argparse
-import json
 import statistics
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
 import convolt
+from benchmarks.report import new_parser, report
 from benchmarks.workloads import make
 from convolt.adapters.torch_compile import backend
 
@@ -51,15 +49,11 @@ def calls_of(name: str) -> dict[str, Callable[[], object]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=NAMES)
-    parser.add_argument("-o", "--output", type=Path, help="a JSON file")
     args = parser.parse_args()
     with torch.no_grad():
-        results = {"gpu": torch.cuda.get_device_name()} | {name: microseconds(calls_of(name)) for name in args.names}
-    print(report := json.dumps(results, indent=1))
-    if args.output:
-        args.output.write_text(report + "\n")
+        report(args, {name: microseconds(calls_of(name)) for name in args.names})
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
 """Build times with an empty cache and no GPU, from an ONNX file to an engine for sm_90: python -m benchmarks.builds"""
 
-import json
 import os
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from benchmarks.measure import compile_like_the_peers, export
+from benchmarks.report import new_parser, report
 from benchmarks.workloads import WORKLOADS, make
-
-RESULTS = Path(__file__).parent / "results" / "builds.json"
 
 
 def seconds_to_build(model: Path, shape: tuple[int, ...]) -> float:
@@ -22,7 +19,7 @@ def seconds_to_build(model: Path, shape: tuple[int, ...]) -> float:
 
 
 def main() -> None:
-    seconds = {}
+    args, seconds = new_parser(__doc__).parse_args(), {}
     with tempfile.TemporaryDirectory() as folder:
         for name in WORKLOADS:
             model, x = make(name)
@@ -32,10 +29,7 @@ def main() -> None:
             seconds[name] = seconds_to_build(path, tuple(x.shape))
             if name == "unet-2048":
                 seconds["unet-256"] = seconds_to_build(path, (1, 3, 256, 256))
-    commit = subprocess.getoutput("git rev-parse --short HEAD")
-    report = json.dumps({"commit": commit, "cpu_cores": os.cpu_count(), "seconds": seconds}, indent=1)
-    RESULTS.write_text(report + "\n")
-    print(report)
+    report(args, {"seconds": seconds})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """The host-to-host time of a C call on reversi-b8, beside its GPU time: python -m benchmarks.c_call [-o FILE]"""
 
-import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -13,6 +11,7 @@ import numpy as np
 import onnx
 
 import convolt
+from benchmarks.report import new_parser, report
 from convolt.cli.checkup.reversi import reversi_network
 from convolt.runtime import Device, GpuArray, Stream, milliseconds
 
@@ -56,7 +55,6 @@ def measure(folder: Path, calls: int) -> dict[str, Any]:
     times = times[calls // 5 :]  # the first calls warm up
     gpu = _gpu_microseconds(engine, boards, device)
     return {
-        "device": device.name,
         "workload": "reversi-b8, float32 in and out",
         "same_bits_as_python": answer.startswith(outputs),
         "calls": len(times),
@@ -70,15 +68,11 @@ def measure(folder: Path, calls: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="also write the JSON to this file")
+    parser = new_parser(__doc__)
     parser.add_argument("--calls", type=int, default=10_000)
-    arguments = parser.parse_args()
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        report = json.dumps(measure(Path(folder), arguments.calls), indent=2)
-    print(report)
-    if arguments.output:
-        arguments.output.write_text(report + "\n")
+        report(args, measure(Path(folder), args.calls))
 
 
 if __name__ == "__main__":

@@ -3,9 +3,7 @@
 It needs $CONVOLT_MODELS, and fetches timm's classifiers by name. `cold-build` only times a calibration.
 """
 
-import argparse
 import csv
-import json
 import os
 import tempfile
 import time
@@ -22,6 +20,7 @@ from PIL import Image
 import convolt
 from benchmarks.boards import connect4_positions
 from benchmarks.mean_precision import Boxes, mean_average_precision
+from benchmarks.report import new_parser, report
 from convolt.base.arrays import Array
 from convolt.engine.engine import core_of
 from convolt.quantise.names import float_layers, quantised_layers
@@ -144,18 +143,13 @@ def _boxes(detect: convolt.Detector, frame: Array) -> Boxes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration", description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(NETWORKS), help="or another model of timm's")
     parser.add_argument("--samples", type=int, default=128)
     parser.add_argument("--max-error", type=float)
-    parser.add_argument("-o", "--output", type=Path)
-    args, results = parser.parse_args(), {}
-    for name in args.names:
-        results[name] = NETWORKS.get(name, partial(classifier, name))(args.samples, args.max_error)
-        shown = (f"{key} {x:.4g}" if isinstance(x, float) else f"{key} {x}" for key, x in results[name].items())
-        print(f"{name}: {', '.join(shown)}", flush=True)
-    if args.output:
-        args.output.write_text(json.dumps(results, indent=1) + "\n")
+    args = parser.parse_args()
+    measures = {name: NETWORKS.get(name, partial(classifier, name)) for name in args.names}
+    report(args, {name: measure(args.samples, args.max_error) for name, measure in measures.items()})
 
 
 if __name__ == "__main__":

@@ -1,16 +1,13 @@
 """The most that this GPU does with each instruction of the older tiers: python -m benchmarks.ceilings [-o FILE]"""
 
-import argparse
 import ctypes
-import json
 import statistics
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import table
-from benchmarks.suites import RESULTS
+from benchmarks.report import new_parser, report
 from convolt.base.target import Target
 from convolt.compiler.nvrtc import FIRST_WITH_OWN_CACHE, library_for
 from convolt.runtime import Device
@@ -71,15 +68,9 @@ def _median_ms(launch: Callable[[], None]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.ceilings", description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="default: publish the results")
-    output, gpu = parser.parse_args().output, Device()
+    args, gpu = new_parser(__doc__).parse_args(), Device()
     with gpu:
-        results = json.dumps({"gpu": gpu.name, "tflops": measure(gpu)}, indent=1)
-    print(results)
-    (output or RESULTS["ceilings"]).write_text(results + "\n")
-    if not output:
-        table.publish([])
+        report(args, {"tflops": measure(gpu)})
 
 
 if __name__ == "__main__":

@@ -34,7 +34,6 @@ class Settings:
     rival: Side | None
     with_peers: bool
     other_builds: Mapping[str, tuple[str, ...]]  # by workload
-    times_builds: bool
     patience: float  # seconds for one step of one workload
 
 
@@ -78,28 +77,25 @@ def measure(names: Sequence[str], settings: Settings, machine: Row) -> Iterator[
             rivals = [_start(name, settings.rival, folder / f"{name}-rival", settings, stack) for name in names]
         every, peers, builds = ours + rivals, settings.with_peers, settings.other_builds
         phase("exported", every, lambda x: x.step("prepare", x.name, x.side.precision, x.folder), alone=False)
-        phase("built", every, lambda x: x.step("build", builds[x.name] * (x in ours)), settings.times_builds)
+        phase("built", every, lambda x: x.step("build", builds[x.name] * (x in ours)), alone=False)
         # cuDNN picks its kernels by timing them.
         phase("PyTorch ran", every, lambda x: x.step("run_pytorch", peers and x in ours), alone=peers)
         if peers and settings.ours.precision != "fp32":
             lock = folder / "gpu.lock"
-            phase("torch.compile ready", ours, lambda x: x.step("compile_pytorch", lock), settings.times_builds)
+            phase("torch.compile ready", ours, lambda x: x.step("compile_pytorch", lock), alone=False)
         for index, entry in enumerate(ours):
             if "error" not in entry.row:
                 with entry.noting_failure():
                     machine |= entry.worker.call("machine")
                     _time(entry, rivals[index] if rivals else None, settings, first=index)
-            if not settings.times_builds:  # they shared the machine
-                entry.row = {key: value for key, value in entry.row.items() if not key.endswith("build_s")}
             yield {"name": entry.name} | entry.row
         print(f"{time.perf_counter() - started:4.0f} s  timed", file=sys.stderr, flush=True)
 
 
 def _start(name: str, side: Side, folder: Path, settings: Settings, stack: ExitStack) -> _Entry:
     folder.mkdir()
-    own = {cache: str(folder / cache) for cache in ("CONVOLT_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
-    if not settings.times_builds:  # else each would start a thread for every core
-        own |= {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "4"}
+    own = {cache: str(folder / cache) for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
+    own |= {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "4"}  # else a thread for every core
     worker = Worker(MEASUREMENT, environment_for(side.source) | own, settings.patience)
     return _Entry(name, side, folder, stack.enter_context(closing(worker)))
 

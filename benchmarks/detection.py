@@ -1,9 +1,6 @@
 """YOLOv3-608 from a 1280x720 frame to boxes, beside PyTorch: python -m benchmarks.detection [-o FILE] [--commit C]"""
 
-import argparse
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +19,7 @@ from torch import Tensor
 import convolt
 from benchmarks.darknet_yolov3 import ANCHORS, write_darknet
 from benchmarks.measure import compile_like_the_peers
+from benchmarks.report import new_parser, report
 from benchmarks.timing import as_cuda_graph, milliseconds
 from benchmarks.workloads import YoloV3, make
 from convolt.readers import read_model
@@ -170,17 +168,10 @@ def measure(folder: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="also write the results here")
-    parser.add_argument("--commit", help="what is being measured; default: git's HEAD")
-    args = parser.parse_args()
-    commit = args.commit or subprocess.getoutput("git rev-parse --short HEAD")
+    args = new_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         figures = measure(Path(folder))
-    results = {"gpu": torch.cuda.get_device_name(), "commit": commit, "torch": torch.__version__, **figures}
-    print(json.dumps(results, indent=1))
-    if args.output:
-        args.output.write_text(json.dumps(results, indent=1) + "\n")
+    report(args, {"torch": torch.__version__, **figures})
     if figures["share_of_pytorch_boxes_found"] < 0.8:
         sys.exit("the boxes differ from PyTorch's")
 

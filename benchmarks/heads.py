@@ -1,9 +1,6 @@
 """What frames and heads add to YOLO11n, for 20 objects in 1080p: python -m benchmarks.heads [-o FILE] [--commit C]"""
 
-import argparse
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +16,7 @@ from torch import Tensor, nn
 import convolt
 from benchmarks.blocks import Conv
 from benchmarks.measure import compile_like_the_peers, export
+from benchmarks.report import new_parser, report
 from benchmarks.timing import milliseconds
 from benchmarks.yolo11 import CLASSES, SIDE, Yolo11n, conv
 
@@ -164,17 +162,10 @@ def prepare(task: str, folder: Path) -> Callable[[], dict[str, Any]]:
 
 @torch.no_grad()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="also write the results here")
-    parser.add_argument("--commit", help="what is being measured; default: git's HEAD")
-    args = parser.parse_args()
-    commit = args.commit or subprocess.getoutput("git rev-parse --short HEAD")
+    args = new_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         tasks = {task: prepare(task, Path(folder))() for task in EXTRAS}
-    results = {"gpu": torch.cuda.get_device_name(), "commit": commit, "torch": torch.__version__, "tasks": tasks}
-    print(json.dumps(results, indent=1))
-    if args.output:
-        args.output.write_text(json.dumps(results, indent=1) + "\n")
+    report(args, {"torch": torch.__version__, "tasks": tasks})
     if not all(each["agrees_with_pytorch"] for each in tasks.values()):
         sys.exit("the results differ from PyTorch's")
 

@@ -3,10 +3,7 @@
 NumPy calls in float32 against the GPU's time plus the bus's, a process's first `map`, and runs in several contexts.
 """
 
-import argparse
-import json
 import statistics
-import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +15,7 @@ import torch
 
 import convolt
 from benchmarks.measure import export
+from benchmarks.report import new_parser, report
 from benchmarks.timing import milliseconds
 from benchmarks.workloads import make
 
@@ -80,20 +78,13 @@ def images_a_second(engine: convolt.Engine, x: np.ndarray, steps: int = 300) -> 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="a JSON file")
-    parser.add_argument("--commit", help="what is being measured; default: git's HEAD")
-    args = parser.parse_args()
-    results = {
-        "commit": args.commit or subprocess.getoutput("git rev-parse --short HEAD"),
-        "gpu": torch.cuda.get_device_name(),
+    args = new_parser(__doc__).parse_args()
+    figures = {
         "first_map": first_map(*build("reversi-b1600")),
         "calls": {name: call(*build(name)) for name in CALLED},
         "contexts": {count: images_a_second(*build("yolo11n-640", contexts=count)) for count in (1, _CONTEXTS)},
     }
-    print(report := json.dumps(results, indent=1))
-    if args.output:
-        args.output.write_text(report + "\n")
+    report(args, figures)
 
 
 if __name__ == "__main__":

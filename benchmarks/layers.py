@@ -1,16 +1,12 @@
 """Seeded single layers beside cuDNN, to find cliffs: python -m benchmarks.layers [--count N] [-o FILE]"""
 
-import argparse
-import json
 import random
 import statistics
-import subprocess
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import cycle, islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,9 +16,9 @@ from onnx import TensorProto, helper, numpy_helper
 import convolt
 from benchmarks.meaning import relative_error
 from benchmarks.measure import compile_like_the_peers
+from benchmarks.report import new_parser, report
 from benchmarks.timing import as_cuda_graph, queued_milliseconds
 
-RESULTS = Path(__file__).parent / "results" / "layers.json"
 KINDS = "plain", "grouped", "depthwise", "dilated", "transposed"
 
 
@@ -110,11 +106,9 @@ def compare(layer: Layer, engine: convolt.Engine) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("--count", type=int, default=150)
     parser.add_argument("--quick", action="store_true", help="let cuDNN choose by heuristics, not by timing")
-    parser.add_argument("-o", "--output", type=Path, default=RESULTS)
-    parser.add_argument("--commit", default=subprocess.getoutput("git rev-parse --short HEAD"))
     args = parser.parse_args()
     torch.backends.cudnn.benchmark = not args.quick
 
@@ -126,11 +120,8 @@ def main() -> None:
             rows.append(compare(layer, engine))
         print(*rows[-1].values(), flush=True)
     ratios = [row["ratio"] for row in rows]
-    summary = {"gpu": torch.cuda.get_device_name(), "commit": args.commit, "cudnn": torch.backends.cudnn.version()}
-    summary |= {"median_ratio": statistics.median(ratios), "worst_ratio": min(ratios)}
-    lines = ",\n".join(map(json.dumps, rows))
-    args.output.write_text(f'{json.dumps(summary)[:-1]}, "layers": [\n{lines}\n]}}\n')
-    print(summary)
+    summary = {"median_ratio": statistics.median(ratios), "worst_ratio": min(ratios)}
+    report(args, {"cudnn": torch.backends.cudnn.version(), **summary, "layers": rows})
     if wrong := [row for row in rows if not row["difference"] < 1e-2]:
         raise SystemExit(f"outputs differ from cuDNN's: {wrong}")
 

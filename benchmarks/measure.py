@@ -86,15 +86,13 @@ class Measurement:
         return {"gflop": round(counter.get_total_flops() / 1e9, 1)}
 
     def build(self, other_builds: tuple[str, ...]) -> dict[str, Any]:
-        started = time.perf_counter()
         try:
             self._build("convolt", self._file)
         except convolt.Error as error:
             return {"refused": str(error).removeprefix(f"{self._file}: ")}
-        row = {"build_s": round(time.perf_counter() - started, 2)}
         for name in filter(OTHER_BUILDS.__contains__, other_builds):
             self._build(name, self._file, **OTHER_BUILDS[name])
-        return row | self._build_in_bytes([name for name in other_builds if name in INT8_BUILDS])
+        return self._build_in_bytes([name for name in other_builds if name in INT8_BUILDS])
 
     def run_pytorch(self, as_peer: bool) -> dict[str, Any]:
         torch.backends.cudnn.benchmark = as_peer
@@ -115,13 +113,11 @@ class Measurement:
 
         config.freezing = True
         benchmarker.benchmark_gpu = partial(_holding, gpu_lock, benchmarker.benchmark_gpu)
-        started = time.perf_counter()
         compiled = torch.compile(self._model)
         compiled(self._x)
         torch.cuda.synchronize()
-        seconds = time.perf_counter() - started
         self._add_peer("torch_compile", compiled)
-        return {"torch_compile_build_s": round(seconds, 1)}
+        return {}
 
     def warm_up(self) -> list[str]:
         """Returns the runners' names."""

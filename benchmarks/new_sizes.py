@@ -3,8 +3,6 @@
 The engine is saved and loaded, and each size is compared with an engine that names it in `sizes`.
 """
 
-import argparse
-import json
 import os
 import tempfile
 import time
@@ -16,6 +14,7 @@ import torch
 import convolt
 from benchmarks.host import gpu_ms
 from benchmarks.measure import export
+from benchmarks.report import new_parser, report
 from benchmarks.yolo11 import Yolo11nOfAnySize
 
 SHAPES = [(1, 3, 640, 640), (1, 3, 384, 640), (1, 3, 736, 1280), (1, 3, 224, 352)]
@@ -28,10 +27,7 @@ def measure(folder: Path) -> dict[str, object]:
     os.environ["CONVOLT_CACHE"] = str(folder / "first")
     started = time.perf_counter()
     file = convolt.compile(model).to_bytes()
-    results: dict[str, object] = {
-        "gpu": torch.cuda.get_device_name(),
-        "build_s": round(time.perf_counter() - started, 1),
-    }
+    results: dict[str, object] = {"build_s": round(time.perf_counter() - started, 1)}
 
     os.environ["CONVOLT_CACHE"] = str(cache := folder / "second")
     engine, inputs, rows = convolt.load(file), [np.random.default_rng(0).random(x, np.float32) for x in SHAPES], []
@@ -49,13 +45,9 @@ def measure(folder: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="a JSON file")
-    args = parser.parse_args()
+    args = new_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        print(report := json.dumps(measure(Path(folder)), indent=1))
-    if args.output:
-        args.output.write_text(report + "\n")
+        report(args, measure(Path(folder)))
 
 
 if __name__ == "__main__":

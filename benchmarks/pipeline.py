@@ -3,11 +3,9 @@
 Each part has a process of its own. They prepare side by side, and are then measured one at a time.
 """
 
-import argparse
 import json
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,23 +15,21 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.pipeline_parts import PARTS
+from benchmarks.report import new_parser, report
 
 _PREPARING_SHARE = 0.6  # of the time allowed; a part that needs more is measured when the others are done
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: all of {', '.join(PARTS)}")
-    parser.add_argument("-o", "--output", type=Path, help="a JSON file, written again after each part")
-    parser.add_argument("--commit", help="what is being measured; default: git's HEAD")
-    parser.add_argument("--seconds", type=float, default=44, help="what is not done by then is given up")
+    parser.add_argument("--seconds", type=float, default=90, help="what is not done by then is given up")
     parser.add_argument("--tiny", action="store_true", help="small sizes, only to check that this script works")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"unknown part: {', '.join(sorted(unknown))}")
 
-    commit = args.commit or subprocess.getoutput("git rev-parse --short HEAD")
-    results: dict[str, Any] = {"commit": commit, "cpu_cores": os.cpu_count(), "tiny": args.tiny, "parts": {}}
+    results: dict[str, Any] = {"tiny": args.tiny, "parts": {}}
     os.environ.setdefault("OMP_NUM_THREADS", "2")  # PyTorch's idle threads would spin beside the timings
     began = time.monotonic()
     parts = [_Part(name, args.tiny) for name in args.parts or PARTS]
@@ -41,12 +37,10 @@ def main() -> None:
         part.connection.poll(max(began + _PREPARING_SHARE * args.seconds - time.monotonic(), 0))
     for part in sorted(parts, key=lambda part: not part.connection.poll()):
         figures = results["parts"][part.name] = part.measure(began + args.seconds)
-        results["gpu"] = figures.pop("gpu", results.get("gpu"))
         print(f"[{time.monotonic() - began:4.1f} s] {part.name}: {json.dumps(figures)}", flush=True)
-        if args.output:
-            args.output.write_text(json.dumps(results, indent=1) + "\n")
     for part in parts:
         part.process.kill()
+    report(args, results)
     if failed := [name for name, figures in results["parts"].items() if "error" in figures or not figures["right"]]:
         sys.exit(f"failed: {', '.join(failed)}")
 
@@ -55,7 +49,7 @@ class _Part:
     """A process stays until the end, as its exit would disturb the next one's timings and memory readings."""
 
     def __init__(self, name: str, tiny: bool) -> None:
-        fork = multiprocessing.get_context("fork")  # this process never starts CUDA
+        fork = multiprocessing.get_context("fork")  # this process starts CUDA only after the last part
         self.name, (self.connection, theirs) = name, fork.Pipe()
         self.process = fork.Process(target=_work, args=(name, tiny, theirs), daemon=True)
         self.process.start()
@@ -80,13 +74,11 @@ class _Part:
 
 
 def _work(name: str, tiny: bool, parent: Connection) -> None:
-    from convolt.runtime import Device
-
     began = time.monotonic()
     try:
         with tempfile.TemporaryDirectory() as folder:
             measure = PARTS[name](tiny, Path(folder))
-        parent.send({"gpu": Device().name, "preparing_s": round(time.monotonic() - began, 1)})
+        parent.send({"preparing_s": round(time.monotonic() - began, 1)})
         parent.recv()
         parent.send(measure())
     except Exception:

@@ -3,10 +3,6 @@
 It fails if a float16 build's error is over twice that of PyTorch's own float16 run, plus 1e-3.
 """
 
-import argparse
-import fcntl
-import json
-import os
 import statistics
 import sys
 import tempfile
@@ -20,6 +16,7 @@ import torch
 import convolt
 from benchmarks import workloads
 from benchmarks.measure import compile_like_the_peers, export, relative_error
+from benchmarks.report import new_parser, report
 from benchmarks.suites import SUITES
 from benchmarks.timing import BURSTS, burst, burst_length
 
@@ -34,7 +31,7 @@ BUILDS: dict[str, dict[str, Any]] = {
 _SECONDS_EACH = 0.2
 
 
-def measure(name: str, builds: list[str], folder: Path, lock: Path) -> dict[str, Any]:
+def measure(name: str, builds: list[str], folder: Path) -> dict[str, Any]:
     model, x = workloads.make(name)
     file = export(model, x, folder / f"{name}.onnx")
 
@@ -46,15 +43,14 @@ def measure(name: str, builds: list[str], folder: Path, lock: Path) -> dict[str,
     halves = x.half().cuda().contiguous(memory_format=torch.channels_last)
     bound = [engine.bind(halves) for engine in engines]
     runs = [partial(each, stream=torch.cuda.current_stream()) for each in bound]
-    with lock.open("w") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
-        exact = model.cuda()(halves.float())
-        torch_error = relative_error(model.half()(halves), exact)
-        lengths = [burst_length(run, _SECONDS_EACH) for run in runs]
-        turns = [[burst(run, length) for run, length in zip(runs, lengths, strict=True)] for _ in range(BURSTS)]
-        errors = {build: relative_error(each.outputs, exact) for build, each in zip(builds, bound, strict=True)}
+    exact = model.cuda()(halves.float())
+    torch_error = relative_error(model.half()(halves), exact)
+    lengths = [burst_length(run, _SECONDS_EACH) for run in runs]
+    turns = [[burst(run, length) for run, length in zip(runs, lengths, strict=True)] for _ in range(BURSTS)]
+    errors = {build: relative_error(each.outputs, exact) for build, each in zip(builds, bound, strict=True)}
     times = (round(statistics.median(each), 4) for each in zip(*turns, strict=True))
     return {
+        "name": name,
         "ms": dict(zip(builds, times, strict=True)),
         "errors": errors,
         "torch_error": torch_error,
@@ -63,24 +59,16 @@ def measure(name: str, builds: list[str], folder: Path, lock: Path) -> dict[str,
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.precisions", description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=SUITES["workloads"])
     parser.add_argument("--builds", nargs="+", choices=BUILDS, default=list(BUILDS))
-    parser.add_argument(
-        "--lock", type=Path, default=os.devnull, help="a file to lock while timing, on a GPU that is shared"
-    )
-    parser.add_argument("-o", "--output", type=Path, help="also write the results here")
     args = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    rows = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name in args.names:
-            rows[name] = measure(name, args.builds, Path(folder), args.lock)
-            print(name, json.dumps(rows[name]), flush=True)
-    if args.output:
-        args.output.write_text(json.dumps({"gpu": torch.cuda.get_device_name(), "workloads": rows}, indent=1) + "\n")
-    if failed := [name for name, row in rows.items() if not row["accurate"]]:
+        rows = [measure(name, args.builds, Path(folder)) for name in args.names]
+    report(args, {"workloads": rows})
+    if failed := [row["name"] for row in rows if not row["accurate"]]:
         sys.exit(f"too far from float32: {', '.join(failed)}")
 
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import subprocess
 import sys
 from fnmatch import fnmatch
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from benchmarks import table
 from benchmarks.checkouts import source_folder
 from benchmarks.contest import Row, Settings, Side, measure
+from benchmarks.report import head
 from benchmarks.suites import INT8_BUILDS, OTHER_BUILDS, SUITES, TIERED
 from benchmarks.turns import ORDER
 
@@ -24,10 +24,10 @@ def main(arguments: list[str] | None = None) -> None:
     ours = Side("fp16" if args.precision == "int8" else args.precision)
     with_peers = not (args.quick or args.against)
     builds = {name: _other_builds(name, args, with_peers) for name in names}
-    settings = Settings(ours, _rival(args.against, ours), with_peers, builds, args.time_builds, args.patience)
+    settings = Settings(ours, _rival(args.against, ours), with_peers, builds, args.patience)
     is_published_method = with_peers and args.precision in ("fp16", "fp32")
 
-    results: Row = {"commit": args.commit or subprocess.getoutput("git rev-parse --short HEAD 2>/dev/null")}
+    results: Row = {"commit": args.commit}
     results |= {"cpu_cores": os.cpu_count(), "precision": ours.precision, "order": ORDER}
     rows = []
     for members in SUITES.values():  # both at once would not fit in the GPU's memory
@@ -57,10 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--against", metavar="RIVAL", help="in place of the peers: a precision, a commit or the folder of a checkout")
     add("--within", type=float, metavar="PERCENT", help="fail if a workload is slower than its rival by more")
     add("--also", nargs="*", choices=OTHER_BUILDS | INT8_BUILDS, help="other builds; default: all, beside the peers")
-    add("--time-builds", action="store_true", help="build one at a time, and keep how long each took")
     add("--patience", type=float, default=600, metavar="SECONDS", help="for one step of one workload")
     add("-o", "--output", type=Path, help="default for whole suites with their peers: publish the results")
-    add("--commit", help="what is being measured; default: git's HEAD")
+    add("--commit", default=head(), help="what is being measured; default: git's HEAD")
     return parser
 
 

@@ -3,7 +3,6 @@
 python -m benchmarks.serving [--device cpu] [--connections 64] [--seconds 10]
 """
 
-import argparse
 import json
 import multiprocessing
 import os
@@ -21,8 +20,8 @@ from pathlib import Path
 import numpy as np
 
 import convolt
+from benchmarks.report import new_parser, report
 from convolt.cli.checkup.reversi import PLANES, SIDE, reversi_network
-from convolt.runtime import Device
 from convolt.serving.protocol import JSON_LENGTH
 
 BATCH = 8
@@ -151,21 +150,14 @@ def measure(device, connections, seconds):
     return {"device": merged.device, "connections": connections, "batch": BATCH, "seconds": seconds, "ways": figures}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def main() -> None:
+    parser = new_parser(__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--connections", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("-o", "--output", type=Path)
-    parser.add_argument("--commit", default=subprocess.getoutput("git rev-parse --short HEAD"))
     args = parser.parse_args()
-    report = measure(args.device, args.connections, args.seconds)
-    gpu = None if args.device == "cpu" else Device().name
-    report |= {"gpu": gpu, "cpu_cores": os.cpu_count(), "commit": args.commit}
-    if args.output:
-        args.output.write_text(json.dumps(report, indent=1) + "\n")
-    print(json.dumps(report, indent=2))
-    if any(way["wrong"] for way in report["ways"].values()):
+    report(args, figures := measure(args.device, args.connections, args.seconds))
+    if any(way["wrong"] for way in figures["ways"].values()):
         sys.exit("some answers were wrong")
 
 

@@ -2,14 +2,7 @@
 
 from pathlib import Path
 
-_FOLDER = Path(__file__).parent / "results"
-RESULTS = {
-    "workloads": _FOLDER / "workloads.json",
-    "deployed": _FOLDER / "deployed.json",
-    "fp32": _FOLDER / "workloads-fp32.json",
-    "ceilings": _FOLDER / "ceilings.json",
-    "builds": _FOLDER / "cold-builds.json",
-}
+RESULTS_FOLDER = Path(__file__).parent / "results"
 SUITES = {
     "workloads": (
         *("reversi-b1600", "reversi-b8", "connect4-b1024", "go9-se-b256", "go19-b64", "resnet50-b1", "resnet50-b128"),

@@ -13,7 +13,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.chart import bar_chart
-from benchmarks.suites import INT8_BUILDS, RESULTS, SUITES, TIERED
+from benchmarks.suites import INT8_BUILDS, RESULTS_FOLDER, SUITES, TIERED
 
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "docs" / "ratios.svg"
@@ -29,6 +29,7 @@ INSTRUCTIONS = {  # the kernels of ceilings.cu
     "dp4a": "`dp4a`",
 }
 _INSTRUCTION_OF = {"sm_86": "mma_k16", "sm_75": "mma_k8", "fma": "fma_fp32"}
+_CAPTION = {"torch": "PyTorch", "cudnn": "cuDNN", "commit": "commit"}
 CEILING_TFLOPS = 800  # a large float16 matrix product on an H100 or H200
 
 Row = dict[str, Any]
@@ -76,8 +77,6 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "Error": lambda row: f"{row['relative_error']:.1e}",
     "PyTorch's error": lambda row: f"{row['torch_error']:.1e}",
     "NumPy to NumPy, ms": lambda row: f"{row['numpy_to_numpy_ms']:.3f}",
-    "Build, s": lambda row: f"{row['build_s']:.1f}",
-    "torch.compile's build, s": lambda row: f"{row['torch_compile_build_s']:.1f}",
 }
 _INT8: dict[str, Callable[[Row], str]] = {
     "`int8`, ms": lambda row: _why_no_time(row, "int8") or f"{_ours(row, 'int8'):.3f}",
@@ -89,14 +88,29 @@ _INT8: dict[str, Callable[[Row], str]] = {
     "Error of Q/DQ": lambda row: f"{row['int8']['qdq_error']:.1e}",
 }
 _SHORT = ["Workload", "convolt, ms", "Best peer, ms", "Ratio"]
-_BUILD_TIMES = ["Workload", "Build, s", "torch.compile's build, s"]
-_FULL = [title for title in COLUMNS if title not in ("Best peer, ms", *_BUILD_TIMES[1:])]
+_FULL = [title for title in COLUMNS if title != "Best peer, ms"]
+_BUILD_TIMES: dict[str, Callable[[Row], str]] = {
+    "From ONNX, s": lambda row: f"{row['seconds']['from_onnx']:.1f}",
+    "From the module, s": lambda row: f"{row['seconds']['from_module']:.1f}",
+    "torch.compile, s": lambda row: f"{row['seconds']['torch_compile']:.1f}",
+    "Share from ONNX": lambda row: f"{row['seconds']['from_onnx'] / row['seconds']['torch_compile']:.2f}",
+    "Share from the module": lambda row: f"{row['seconds']['from_module'] / row['seconds']['torch_compile']:.2f}",
+}
+_PRECISIONS: dict[str, Callable[[Row], str]] = {
+    "`bf16`, time over `fp16`'s": lambda row: f"{row['ms']['bf16'] / row['ms']['fp16']:.3f}",
+    "Tier `mma`, ms": lambda row: f"{row['ms']['mma']:.3f}",
+    'With `sums="fp16"`, ms': lambda row: f"{row['ms']['mma-sums']:.3f}",
+    "Error of `mma`": lambda row: f"{row['errors']['mma']:.1e}",
+    'Error with `sums="fp16"`': lambda row: f"{row['errors']['mma-sums']:.1e}",
+    "PyTorch's error": COLUMNS["PyTorch's error"],
+}
+_OWN_TABLES = {"cold-builds": _BUILD_TIMES, "precisions": _PRECISIONS}  # by their results files
 
 
 def markdown(results: Row, titles: list[str]) -> str:
     def cell(title: str, row: Row) -> str:
         try:
-            return (COLUMNS | _INT8)[title](row)
+            return (COLUMNS | _INT8 | _BUILD_TIMES | _PRECISIONS)[title](row)
         except KeyError:  # not measured in this run
             return ""
 
@@ -114,14 +128,12 @@ def tiers_markdown(results: Row, fp32_results: Row) -> str:
         return [*cells, f"**{geometric_mean(ratios):.2f}**" if all(ratios) else ""]
 
     columns = {"Workload": [*TIERED, "Geometric mean"], **{title: column(results, x) for x, title in BUILDS.items()}}
-    caption = f"{_caption(results)} The `fp32` column: {_caption(fp32_results)}"
+    caption = " The `fp32` column: ".join(dict.fromkeys(map(_caption, (results, fp32_results))))
     return _captioned(caption, columns | {"`fp32`, over cuDNN": column(fp32_results, "convolt")})
 
 
-def ceilings_markdown(ceilings: Row | None, results: Row, fp32_results: Row) -> str:
+def ceilings_markdown(ceilings: Row, results: Row, fp32_results: Row) -> str:
     """The rate of each instruction, and then each older tier's share of that of its own."""
-    if not ceilings:
-        return "Not measured yet."
     rates = ceilings["tflops"]
 
     def column(of: Row, build: str, instruction: str) -> list[str]:
@@ -132,11 +144,12 @@ def ceilings_markdown(ceilings: Row | None, results: Row, fp32_results: Row) -> 
     shares["`fp32`"] = column(fp32_results, "convolt", "fma_fp32")
     tops = {"Instruction": [*INSTRUCTIONS.values()], "TFLOP/s or TOP/s": [f"{rates[x]:,.0f}" for x in INSTRUCTIONS]}
     times = "The times of the table above, as shares of those rates."
-    return _captioned(f"{ceilings['gpu']}.", tops) + "\n\n" + _captioned(times, {"Workload": [*TIERED], **shares})
+    return _captioned(_caption(ceilings), tops) + "\n\n" + _captioned(times, {"Workload": [*TIERED], **shares})
 
 
 def _caption(results: Row) -> str:
-    caption = f"{results['gpu']}, PyTorch {results['torch']}, cuDNN {results['cudnn']}, commit {results['commit']}"
+    known = (f"{label} {results[key]}" for key, label in _CAPTION.items() if key in results)
+    caption = ", ".join([results["gpu"], *known])
     return caption + (f"; {results['order']}." if "order" in results else ".")
 
 
@@ -145,31 +158,28 @@ def _captioned(caption: str, columns: dict[str, list[str]]) -> str:
     return "\n".join([caption, "", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
-def _committed(kind: str) -> Row | None:
-    return json.loads(RESULTS[kind].read_text()) if RESULTS[kind].exists() else None
+def _committed(kind: str) -> Row:
+    return json.loads((RESULTS_FOLDER / f"{kind}.json").read_text())
 
 
 def with_fresh_table(page: str) -> str:
     def table(kind: str) -> str:
         if kind == "tiers":
-            return tiers_markdown(_committed("workloads"), _committed("fp32"))
+            return tiers_markdown(_committed("workloads"), _committed("workloads-fp32"))
         if kind == "ceilings":
-            return ceilings_markdown(*map(_committed, ("ceilings", "workloads", "fp32")))
-        if kind == "builds":
-            return markdown(_committed("builds"), _BUILD_TIMES)
-        suites = filter(None, map(_committed, SUITES))
-        if kind == "int8":
-            measured = (results for results in suites if any("int8" in row for row in results["workloads"]))
-            return "\n\n".join(markdown(results, ["Workload", *_INT8]) for results in measured) or "Not measured yet."
-        return "\n\n".join(markdown(results, _SHORT if page == "README.md" else _FULL) for results in suites)
+            return ceilings_markdown(*map(_committed, ("ceilings", "workloads", "workloads-fp32")))
+        if kind in _OWN_TABLES:
+            return markdown(_committed(kind), ["Workload", *_OWN_TABLES[kind]])
+        titles = ["Workload", *_INT8] if kind == "int8" else _SHORT if page == "README.md" else _FULL
+        return "\n\n".join(markdown(_committed(suite), titles) for suite in SUITES)
 
-    marked = r"(?s)<!-- (results|tiers|ceilings|builds|int8) -->\n.*?<!-- end -->"
+    marked = r"(?s)<!-- (results|tiers|ceilings|cold-builds|precisions|int8) -->\n.*?<!-- end -->"
     text = (ROOT / page).read_text(encoding="utf-8")
     return re.sub(marked, lambda found: f"<!-- {found[1]} -->\n{table(found[1])}\n<!-- end -->", text)
 
 
 def fresh_chart() -> str:
-    suites = list(filter(None, map(_committed, SUITES)))
+    suites = list(map(_committed, SUITES))
     ratios = {row["name"]: _why_no_time(row) or ratio(row) for results in suites for row in results["workloads"]}
     return bar_chart(ratios, " and ".join(dict.fromkeys(results["gpu"] for results in suites)))
 
@@ -177,19 +187,16 @@ def fresh_chart() -> str:
 def files_from(results: Row) -> dict[str, Row]:
     """The committed results that a run replaces. It must hold whole suites, so that no loss can be left out."""
     rows = {row["name"]: row for row in results["workloads"]}
-    suites = {"fp16": SUITES, "fp32": {"fp32": TIERED}}.get(results["precision"], {})
+    suites = {"fp16": SUITES, "fp32": {"workloads-fp32": TIERED}}.get(results["precision"], {})
     whole = {kind: [rows[name] for name in names] for kind, names in suites.items() if rows.keys() >= set(names)}
     if not whole or not all(_best_peer(row) or "error" in row for row in rows.values()):
         sys.exit("only a run of whole suites beside their peers, in fp16 or fp32, is published")
-    files = {kind: results | {"workloads": members} for kind, members in whole.items()}
-    if any("torch_compile_build_s" in row for row in rows.values()):
-        files["builds"] = {key: value for key, value in results.items() if key != "order"}
-    return files
+    return {kind: results | {"workloads": members} for kind, members in whole.items()}
 
 
 def publish(runs: Iterable[Row]) -> None:
     for kind, results in [item for run in runs for item in files_from(run).items()]:
-        RESULTS[kind].write_text(json.dumps(results, indent=1) + "\n")
+        (RESULTS_FOLDER / f"{kind}.json").write_text(json.dumps(results, indent=1) + "\n")
     CHART.write_text(fresh_chart())
     for name in PAGES:
         (ROOT / name).write_text(with_fresh_table(name), encoding="utf-8")

@@ -1,7 +1,5 @@
 """ResNet-50's images a second in eight bits, from uint8 images on the GPU: python -m benchmarks.throughput [-o FILE]"""
 
-import argparse
-import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -11,6 +9,7 @@ import torch
 import convolt
 from benchmarks.meaning import relative_error
 from benchmarks.measure import export
+from benchmarks.report import new_parser, report
 from benchmarks.timing import milliseconds
 from benchmarks.workloads import make
 
@@ -49,19 +48,14 @@ def measure(model: torch.nn.Module, file: Path, batch: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.throughput", description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("batches", nargs="*", type=int, default=[128, 256, 512, 1024])
-    parser.add_argument("-o", "--output", type=Path)
     args = parser.parse_args()
     torch.set_grad_enabled(False)
-    model, rows = Normalised(make("resnet50-b1")[0]).eval(), []
+    model = Normalised(make("resnet50-b1")[0]).eval()
     with tempfile.TemporaryDirectory() as folder:
         file = export(model, images(2).float(), Path(folder, "model.onnx"))
-        for batch in args.batches:
-            rows.append(measure(model.cuda(), file, batch))
-            print(rows[-1], flush=True)
-    if args.output:
-        args.output.write_text(json.dumps({"gpu": torch.cuda.get_device_name(), "batches": rows}, indent=1) + "\n")
+        report(args, {"batches": [measure(model.cuda(), file, batch) for batch in args.batches]})
 
 
 if __name__ == "__main__":

@@ -1,9 +1,6 @@
 """The U-Net of unet-2048 on 8192 x 8192 pixels, in tiles of 2048: python -m benchmarks.tiling [-o FILE] [--commit C]"""
 
-import argparse
-import json
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,6 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks.measure import compile_like_the_peers, export
+from benchmarks.report import new_parser, report
 from benchmarks.timing import milliseconds
 from benchmarks.workloads import make
 
@@ -59,17 +57,9 @@ def prepare(folder: Path) -> Callable[[], dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, help="also write the results here")
-    parser.add_argument("--commit", help="what is being measured; default: git's HEAD")
-    args = parser.parse_args()
-    commit = args.commit or subprocess.getoutput("git rev-parse --short HEAD")
+    args = new_parser(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        figures = prepare(Path(folder))()
-    results = {"gpu": torch.cuda.get_device_name(), "commit": commit, **figures}
-    print(json.dumps(results, indent=1))
-    if args.output:
-        args.output.write_text(json.dumps(results, indent=1) + "\n")
+        report(args, prepare(Path(folder))())
 
 
 if __name__ == "__main__":

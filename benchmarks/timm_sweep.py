@@ -6,9 +6,9 @@ import os
 import queue
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any
 
+from benchmarks.report import new_parser
 from benchmarks.worker import Worker, WorkerError
 from convolt.base.cores import usable_cores
 
@@ -27,14 +27,13 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.timm_sweep", description=__doc__)
+    parser = new_parser(__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="timm's names of models; default: one of each family")
     add("--part", nargs=2, type=int, default=(1, 1), metavar=("K", "OF"), help="take every OFth, from the Kth on")
     add("--as-module", action="store_true", help="compile the module itself, which is slower than a traced file")
     add("--workers", type=int, default=usable_cores())
     add("--patience", type=float, default=300, metavar="SECONDS", help="for one model")
-    add("-o", "--output", type=Path, help="a JSON file, written again after each model")
     return parser
 
 
@@ -46,7 +45,7 @@ class Sweep:
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for _ in range(min(args.workers, len(args.names) or args.workers)):
             self._idle.put(self._new_worker())
-        self.results: Row = {"tried": 0, "agree": 0, "models": {}}
+        self.results: Row = {"commit": args.commit, "tried": 0, "agree": 0, "models": {}}
 
     def run(self) -> None:
         worker, (part, parts) = self._idle.get(), self._args.part

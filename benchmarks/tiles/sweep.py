@@ -3,7 +3,6 @@
 import argparse
 import json
 import multiprocessing
-import subprocess
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.report import head
 from benchmarks.tiles.kernels import KERNELS, Kernel
 from benchmarks.tiles.layers import (
     Layer,
@@ -90,7 +90,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--tilings", type=int, default=24, help="for each layer")
     parser.add_argument("-o", "--output", type=Path, help="default: the committed sweep")
-    parser.add_argument("--commit", default=subprocess.getoutput("git rev-parse --short HEAD"))
+    parser.add_argument("--commit", default=head())
     args = parser.parse_args()
 
     device, kernel = Device(), KERNELS[args.tier]

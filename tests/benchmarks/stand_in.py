@@ -24,7 +24,7 @@ class StandIn:
             return {"refused": "no such op"}
         self.runners["convolt"] = self.ms
         self.runners |= {name: 0.5 if "int8" in name else 4.0 for name in other_builds}
-        return {"build_s": 1.0}
+        return {}
 
     def run_pytorch(self, as_peer):
         self.runners |= {"cudnn": 3.0} if as_peer else {}
@@ -32,7 +32,7 @@ class StandIn:
 
     def compile_pytorch(self, gpu_lock):
         self.runners["torch_compile"] = 1.0
-        return {"torch_compile_build_s": 9.0}
+        return {}
 
     def warm_up(self):
         return list(self.runners)

@@ -69,11 +69,6 @@ def test_a_wrong_result_in_eight_bits_fails_and_shows_no_time(bench, tmp_path):
     assert table.markdown(failed, ["convolt, ms", "`int8`, ms", "Over `fp16`"]).endswith("| 2.000 | wrong result |")
 
 
-def test_only_builds_that_had_the_machine_to_themselves_are_timed(bench):
-    assert "build_s" not in bench("idn-256")["workloads"][0]
-    assert bench("idn-256", "--time-builds")["workloads"][0]["build_s"] == 1
-
-
 def test_part_of_a_suite_is_not_published(bench):
     results = bench("crnn-b32")
     with pytest.raises(SystemExit, match="whole suites"):
