@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+import convolt
 from convolt.base.target import Target
 from convolt.cli.checkup import self_test
 from convolt.cli.checkup.trials import TRIALS
+from convolt.engine.reports import describe_engine
 from convolt.kernels import families
 from convolt.runtime import Device
 from tests.kernels.test_every_target import kernels_of
@@ -23,6 +25,13 @@ def test_its_networks_reach_every_family():
         networks = [(trial.model(target.sm_count), trial.options) for trial in TRIALS if trial.suits(target)]
         reached |= {family for family, _ in kernels_of(networks, card)}
     assert reached == set(families.FAMILIES)
+
+
+@pytest.mark.parametrize("card", ["GTX 1050", "RTX 3060", "H100"])
+def test_one_of_its_networks_runs_in_int8(card):
+    trial = next(trial for trial in TRIALS if "INT8" in trial.name)
+    (plan,) = describe_engine(convolt.compile(trial.model(4), target=card))["plans"]
+    assert sum("int8)" in launch["summary"] for launch in plan["launches"]) == 3
 
 
 @pytest.mark.slow

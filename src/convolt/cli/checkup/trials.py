@@ -38,6 +38,11 @@ class Trial:
         return model
 
 
+def _rounded(name: str, scale: str) -> str:
+    """Gives `name` with an 8 after it."""
+    return f"{name}q = QuantizeLinear({name}, {scale}, zero) {name}8 = DequantizeLinear({name}q, {scale}, zero)"
+
+
 _CONVOLUTIONS: dict[str, Any] = {
     "sample": (3, 40, 40),
     "layers": f"""
@@ -54,7 +59,24 @@ TRIALS = (
     Trial(
         "convolutions in bfloat16", **_CONVOLUTIONS, options={"precision": "bf16"}, suits=lambda x: x.capability >= 80
     ),
-    Trial("convolutions with short sums", **_CONVOLUTIONS, options={"sums": "fp16"}, suits=lambda x: x.tier == "mma"),
+    Trial(
+        "convolutions with float16 accumulation",
+        **_CONVOLUTIONS,
+        options={"sums": "fp16"},
+        suits=lambda x: x.tier == "mma",
+    ),
+    Trial(
+        "convolutions in INT8",
+        (32, 20, 20),
+        f"""{_rounded("x", "coarse")} {" ".join(_rounded(name, "fine") for name in ("full", "each", "narrow"))}
+            a = Conv{_SAME}(x8, full8) b = Relu(a) {_rounded("b", "coarse")}
+            c = Conv<pads = [1, 1, 1, 1], group = 64>(b8, each8) {_rounded("c", "coarse")}
+            y = Conv(c8, narrow8)""",
+        {"full": (64, 32, 3, 3), "each": (64, 1, 3, 3), "narrow": (32, 64, 1, 1)},
+        # With powers of two every sum is exact, so no value rounds the other way on the CPU.
+        {"coarse": np.float32(2**-5), "fine": np.float32(2**-7), "zero": np.int8(0)},
+        suits=lambda x: x.capability >= 61,
+    ),
     Trial(
         "a tower and its head",
         (8, 8, 8),
