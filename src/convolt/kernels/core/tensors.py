@@ -14,7 +14,7 @@ from convolt.plan.arguments import Int32, Int64, Struct
 from convolt.plan.expr import Size, blocks_for, evaluate
 
 VECTOR_BYTES = 16
-_WIDEST = 8  # elements: more would crowd the registers once they are floats
+WIDEST_VECTOR = 8  # elements: more would crowd the registers once they are floats
 _INDEX_LIMIT = 2**31 - 2**16  # with room for the last block to overshoot
 
 
@@ -109,7 +109,7 @@ class Loops:
     def is_ragged(self) -> bool:
         return not self.axes[self.along].divides_by(self.width)
 
-    def widened_for(self, *indices: int, limit: int = _WIDEST) -> "Loops":
+    def widened_for(self, *indices: int, limit: int = WIDEST_VECTOR) -> "Loops":
         """With the widest vectors that are whole in all these views, and no longer than the axis calls for."""
         narrowest = min(itemsize(self.views[index].dtype) for index in indices)
         length = self.axes[self.along].largest

@@ -8,14 +8,13 @@ from convolt.graph.ops.indexing import Gather, GatherElements
 from convolt.kernels.core.epilogue import formula_epilogue
 from convolt.kernels.core.source import KernelSource, declare
 from convolt.kernels.core.task import Call, Task
-from convolt.kernels.core.tensors import Loops, axes_of, counter, in_memory_order, merged, places
+from convolt.kernels.core.tensors import WIDEST_VECTOR, Loops, axes_of, counter, in_memory_order, merged, places
 from convolt.kernels.core.view import View
 from convolt.plan.arguments import Int64
 from convolt.plan.expr import blocks_for
 
 _OUTPUT, _DATA, _INDICES = range(3)
 _THREADS = 128
-_WIDEST = 8
 
 
 def lower_gather(task: Task) -> Call | None:
@@ -28,7 +27,7 @@ def lower_gather(task: Task) -> Call | None:
     axes = merged(in_memory_order(axes_of(views), _OUTPUT), len(views))
     loops = Loops(views, axes, along=len(axes) - 1)
     if axes[-1].strides[_INDICES] == 0:  # then one index serves a whole vector
-        loops = loops.widened_for(_DATA, limit=math.gcd(stride, _WIDEST))
+        loops = loops.widened_for(_DATA, limit=math.gcd(stride, WIDEST_VECTOR))
     epilogue = formula_epilogue(IDENTITY, [task.node.dtype], loops, task.overflow_flag)
 
     vectors = loops.vector_axes

@@ -9,12 +9,12 @@ from convolt.kernels.core.epilogue import epilogue_views, node_epilogue
 from convolt.kernels.core.formula_code import formula_function
 from convolt.kernels.core.source import KernelSource, declare
 from convolt.kernels.core.task import Call, Task
-from convolt.kernels.core.tensors import Loops, axes_of, counter, in_memory_order, places
+from convolt.kernels.core.tensors import WIDEST_VECTOR, Loops, axes_of, counter, in_memory_order, places
 from convolt.plan.arguments import Int32, Struct
 from convolt.plan.expr import blocks_for
 
 _OUTPUT, _INPUT = 0, -1  # among the views
-_THREADS, _WIDEST = 256, 8
+_THREADS = 256
 
 
 def lower_pad(task: Task) -> Call | None:
@@ -30,7 +30,7 @@ def lower_pad(task: Task) -> Call | None:
     if pad.before[order[-1]] == pad.after[order[-1]] == 0:
         loops = loops.widened_for(_INPUT)
     elif pad.mode == "constant":
-        loops = loops.widened_for(_INPUT, limit=math.gcd(pad.before[order[-1]], source.shape[order[-1]], _WIDEST))
+        loops = loops.widened_for(_INPUT, limit=math.gcd(pad.before[order[-1]], source.shape[order[-1]], WIDEST_VECTOR))
     epilogue = node_epilogue(task, loops)
 
     vectors = loops.vector_axes
