@@ -14,6 +14,7 @@ HOPPER = Target.named("sm_90")
 
 
 @pytest.mark.gpu
+@pytest.mark.hopper
 def test_a_layer_is_timed(gpu):
     layer = Layer(2, 8, 8, 16, 16, 1, 1, residual=False, prologue="gate")
     program, _ = build("hopper", layer, candidates(layer.lowered(HOPPER, {}).problem, HOPPER)[0])

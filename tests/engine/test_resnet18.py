@@ -96,7 +96,7 @@ def test_the_top_five_are_pytorchs(resnet, device, saved, tmp_path):
     assert relative_error(logits[0], resnet.logits) < (1e-4 if device == "cpu" else 2 * resnet.half_error + 1e-3)
 
     engine = report_of("inspect", model, "--device", device)
-    if engine["target"] == "sm_90":
+    if engine["tier"] == "hopper":
         convolutions = [each["kernel"] for each in engine["plans"][0]["launches"] if "conv" in each["kernel"]]
         assert len(convolutions) >= 20
         assert all(kernel.startswith("conv_hopper") for kernel in convolutions)

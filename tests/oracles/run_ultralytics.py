@@ -59,7 +59,7 @@ def run(folder, case):
     exported = kind(str(path))
     scores = boxes_of(predict(0.01)).conf.sort(descending=True).values[: FOUND + 1]
     threshold = float(scores[-2:].mean())
-    result = predict(threshold)
+    result = predict(threshold).cpu()
     boxes = boxes_of(result)
     found = {"threshold": threshold, "boxes": boxes.xyxy, "scores": boxes.conf, "classes": boxes.cls}
     if result.masks is not None:
