@@ -24,10 +24,8 @@ def left_out(tier):
 
 
 def test_the_chooser_is_within_five_percent_on_layers_that_it_was_not_fitted_to(tier, left_out):
-    if tier == "mma-int8":
-        pytest.xfail("its sweep is too small: the choice is 5.9% slower on the ten layers that are left out")
     regrets = left_out.regrets(left_out.model.rates)
-    assert len(regrets) >= {"hopper": 30, "mma": 25, "hopper-int8": 30}[tier]
+    assert len(regrets) >= {"hopper": 30, "mma": 25, "hopper-int8": 30, "mma-int8": 30}[tier]
     assert regrets.mean() <= 0.05
 
 
