@@ -21,7 +21,7 @@ def test_a_detector_can_be_profiled(gpu):
 def test_a_profile_takes_a_list_of_frames_of_any_sizes(gpu):
     engine = convolt.compile(colour_detector(), head="auto", device="cuda", max_batch=2)
     profile = engine.profile([np.zeros((9, 9, 3), np.uint8), np.zeros((5, 12, 3), np.uint8)])
-    assert (profile.kernels[0].layers, profile.input_shapes["frames"][0]) == (("preprocess",), 2)
+    assert (profile.kernels[0].layers, profile.input_shapes["frames"]) == (("preprocess",), (2, 9, 12, 3))
 
 
 def spoil(engine, monkeypatch, change):

@@ -47,6 +47,9 @@ def profile_engine(core: Core, inputs: Sequence[Any], against: Any) -> Profile |
     measurements = take_profile(
         subject, [table.rows, *arrays[1:]] if table else arrays, partial(core.call, *arrays), rival
     )
+    if table:  # the kernels' input is its rows, which mean nothing to the caller
+        height, width = table.rows[:, 1:3].max(0).tolist()
+        measurements.input_shapes[core.inputs[0].name] = batch, height, width, 3
     plan = next(plan for plan in subject.program.plans if plan.max_batch >= batch)
     return replace(Profile(**vars(measurements)), model=network.source.name, why_in_floats=network.why_in_floats(plan))
 
