@@ -9,7 +9,7 @@ from convolt.compiler.passes.tower_shortcuts import start_sums_with_shortcuts
 from convolt.compiler.ranges import find_ranges
 from convolt.graph.graph import Graph
 from convolt.graph.node import Node
-from convolt.graph.ops.eight_bits import LEVEL_TYPES, last_function
+from convolt.graph.ops.eight_bits import LEVEL_TYPES, OffsetMean, last_function
 from convolt.graph.ops.elementwise import Elementwise, is_channel_vector
 from convolt.graph.ops.formula import IDENTITY, Formula, Step
 from convolt.graph.ops.reduce import Reduce
@@ -18,6 +18,7 @@ from convolt.graph.ops.views import Concat, Repeat, Reshape, Slice, reshape
 from convolt.graph.rewrites.driver import layers_of
 
 _FEWEST_LAYERS = 2
+_BOARD_MEANS = Reduce("mean", (2, 3)), OffsetMean("mean", (2, 3))  # a tower keeps either in float32
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ class _Matcher:
         return True
 
     def _take_gates(self) -> None:
-        mean = next((user for user in self._open_users(self.board) if user.op == Reduce("mean", (2, 3))), None)
+        mean = next((user for user in self._open_users(self.board) if user.op in _BOARD_MEANS), None)
         last = next(step for step in reversed(self.steps) if isinstance(step, (Convolve, Excite)))
         if mean is None or isinstance(last, Excite):
             return
