@@ -15,8 +15,8 @@ from convolt.base.arrays import Array, Shape, ceil_div
 from convolt.base.cores import usable_cores
 
 WAKING_BYTES = 256 * 1024  # take about as long to copy as a thread does to wake and get the GIL
-PIECE_BYTES = 1024 * 1024  # threads take turns at the GIL between two pieces
-MOST_THREADS = min(6, usable_cores())  # more only queue for the GIL
+PIECE_BYTES = 2 * 1024 * 1024  # threads take turns at the GIL between two pieces
+MOST_THREADS = min(8, usable_cores())  # more only queue for the GIL
 
 # Takes the start and the end of a piece, in bytes of the destination. It is called on the thread that copies it.
 Hook = Callable[[int, int], None]
