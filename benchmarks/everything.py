@@ -1,4 +1,4 @@
-"""Take every published GPU figure at one commit, in about 20 minutes: python -m benchmarks.everything [NAME...]
+"""Take every published GPU figure at one commit: python -m benchmarks.everything [NAME...]
 
 It rewrites `results/`, the tables and the chart. The sweeps that the tile chooser is fitted to are not among them.
 """

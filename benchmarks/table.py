@@ -96,21 +96,12 @@ _BUILD_TIMES: dict[str, Callable[[Row], str]] = {
     "Share from ONNX": lambda row: f"{row['seconds']['from_onnx'] / row['seconds']['torch_compile']:.2f}",
     "Share from the module": lambda row: f"{row['seconds']['from_module'] / row['seconds']['torch_compile']:.2f}",
 }
-_PRECISIONS: dict[str, Callable[[Row], str]] = {
-    "`bf16`, time over `fp16`'s": lambda row: f"{row['ms']['bf16'] / row['ms']['fp16']:.3f}",
-    "Tier `mma`, ms": lambda row: f"{row['ms']['mma']:.3f}",
-    'With `sums="fp16"`, ms': lambda row: f"{row['ms']['mma-sums']:.3f}",
-    "Error of `mma`": lambda row: f"{row['errors']['mma']:.1e}",
-    'Error with `sums="fp16"`': lambda row: f"{row['errors']['mma-sums']:.1e}",
-    "PyTorch's error": COLUMNS["PyTorch's error"],
-}
-_OWN_TABLES = {"cold-builds": _BUILD_TIMES, "precisions": _PRECISIONS}  # by their results files
 
 
 def markdown(results: Row, titles: list[str]) -> str:
     def cell(title: str, row: Row) -> str:
         try:
-            return (COLUMNS | _INT8 | _BUILD_TIMES | _PRECISIONS)[title](row)
+            return (COLUMNS | _INT8 | _BUILD_TIMES)[title](row)
         except KeyError:  # not measured in this run
             return ""
 
@@ -168,12 +159,12 @@ def with_fresh_table(page: str) -> str:
             return tiers_markdown(_committed("workloads"), _committed("workloads-fp32"))
         if kind == "ceilings":
             return ceilings_markdown(*map(_committed, ("ceilings", "workloads", "workloads-fp32")))
-        if kind in _OWN_TABLES:
-            return markdown(_committed(kind), ["Workload", *_OWN_TABLES[kind]])
+        if kind == "cold-builds":
+            return markdown(_committed(kind), ["Workload", *_BUILD_TIMES])
         titles = ["Workload", *_INT8] if kind == "int8" else _SHORT if page == "README.md" else _FULL
         return "\n\n".join(markdown(_committed(suite), titles) for suite in SUITES)
 
-    marked = r"(?s)<!-- (results|tiers|ceilings|cold-builds|precisions|int8) -->\n.*?<!-- end -->"
+    marked = r"(?s)<!-- (results|tiers|ceilings|cold-builds|int8) -->\n.*?<!-- end -->"
     text = (ROOT / page).read_text(encoding="utf-8")
     return re.sub(marked, lambda found: f"<!-- {found[1]} -->\n{table(found[1])}\n<!-- end -->", text)
 
