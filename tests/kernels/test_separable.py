@@ -78,5 +78,5 @@ def test_layers_stay_apart_if_their_weights_do_not_fit_or_a_wide_tensor_is_neede
     cases.output(shared)
     cases.output(block(cases, shared, None, 8))
     kinds = sorted(summary.split()[1] for summary in cases.check(rewrite=True) if summary != "copy")
-    assert kinds[-2:] == ["conv", "separable"]
-    assert len(kinds) in (4, 5)  # the first block's expansion may be fused with its depthwise layer
+    first_block = 3 if Device().target().tier == "hopper" else 2  # elsewhere its expansion joins its depthwise layer
+    assert kinds == [*["conv"] * first_block, "conv", "separable"]
