@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from convolt.base.target import Target
-from convolt.kernels.core.source import read_source
+from convolt.kernels.core.source import KernelSource
 from tests.emulator import register_check
 from tests.emulator.harness import Buffer, Bug, launch, sample, tensor_map
 from tests.emulator.images import PTX_HEADERS, build_images
@@ -129,7 +129,8 @@ def test_a_serialised_wgmma_fails_the_register_check():
 
 
 def test_every_function_of_the_ptx_header_has_a_stand_in():
-    functions = set(re.findall(r"INLINE [\w*]+ (\w+)\(", "".join(map(read_source, PTX_HEADERS))))
+    texts = (text for header in PTX_HEADERS for text in KernelSource(header, "").files.values())
+    functions = set(re.findall(r"INLINE [\w*]+ (\w+)\(", "".join(texts)))
     stand_ins = "".join((HERE / "device" / name).read_text() for name in ("ptx.h", "instructions.h"))
     assert len(functions) > 40
     assert not functions - set(re.findall(r" (\w+)\(", stand_ins))

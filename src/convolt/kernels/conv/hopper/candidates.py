@@ -11,7 +11,7 @@ from convolt.kernels.conv.hopper.tiling import Schedule, Tiling
 from convolt.kernels.conv.implicit_gemm.problem import Problem
 from convolt.kernels.conv.implicit_gemm.schedule import Walk, even_share, gathering_walks
 
-_WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256)  # those in ptx.cuh
+_WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256)  # ptx_wgmma.cuh's
 # Warpgroups a team, blocks a warpgroup, teams, and resident blocks.
 _SHAPES = (
     *((1, 1, 1, 1), (2, 1, 1, 1), (2, 2, 1, 1)),

@@ -1,4 +1,4 @@
-// The tensor cores' products of bytes: as those of `ptx.cuh`, but at a depth of 32 and into exact sums. `a` holds T,
+// The tensor cores' products of bytes: as those of 16 bits, but at a depth of 32 and into exact sums. `a` holds T,
 // and `b` holds qint8. They take long to parse, so only a kernel whose generated header asks for them has them.
 #pragma once
 #include "core/include/ptx.cuh"

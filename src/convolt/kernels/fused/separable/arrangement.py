@@ -48,7 +48,7 @@ class Block:
     @cached_property
     def packer(self) -> PackSeparableBlock:
         outputs = self.node.shape[1]
-        columns = round_up(outputs, 16) if self.uses_wgmma and outputs > 32 else outputs  # the widths in ptx.cuh
+        columns = round_up(outputs, 16) if self.uses_wgmma and outputs > 32 else outputs  # as ptx_wgmma.cuh has
         wide = round_up(self.depthwise.groups, 16)
         return PackSeparableBlock(self.expands, wide, columns, not self.uses_wgmma, narrow=self.narrow)
 
