@@ -77,6 +77,7 @@ def test_layers_stay_apart_if_their_weights_do_not_fit_or_a_wide_tensor_is_neede
     shared = apply("relu", cases.conv(cases.input((8, 7, 7)), 16, (1, 1), Conv()))
     cases.output(shared)
     cases.output(block(cases, shared, None, 8))
-    kinds = sorted(summary.split()[1] for summary in cases.check(rewrite=True) if summary != "copy")
-    first_block = 3 if Device().target().tier == "hopper" else 2  # elsewhere its expansion joins its depthwise layer
+    target = replace(Device().target(), sm_count=40)  # which fusions pay depends on it
+    kinds = sorted(summary.split()[1] for summary in cases.check(rewrite=True, target=target) if summary != "copy")
+    first_block = 3 if target.tier == "hopper" else 2  # elsewhere its expansion joins its depthwise layer
     assert kinds == [*["conv"] * first_block, "conv", "separable"]
