@@ -68,6 +68,20 @@ def test_the_first_piece_is_longer_by_what_is_copied_while_the_helpers_wake(monk
     assert sorted(spans) == [(0, 400), (400, 700), (700, 1000)]
 
 
+def test_each_thread_gets_as_many_pieces_whatever_the_shape():
+    spans, destination = [], np.zeros((1, 3, 40, 40), np.uint8)
+    copy_all([Copy(destination, np.ones_like(destination), after=lambda start, end: spans.append(end - start))])
+    assert len(spans) == 8
+    assert max(spans) - min(spans) <= 3
+
+
+def test_a_copy_of_nothing_or_of_one_value_may_go_with_a_large_one():
+    sources = np.ones((0, 3)), np.ones(()), np.ones(4000)
+    destinations = [np.zeros_like(x) for x in sources]
+    copy_all(list(map(Copy, destinations, sources)))
+    assert [x.sum() for x in destinations] == [0, 1, 4000]
+
+
 def test_the_caller_reports_the_pieces_that_helpers_copy():
     all_have_a_piece, copiers, reporters = threading.Barrier(4), set(), []
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from convolt.base.arrays import Array, Shape, ceil_div
 from convolt.base.cores import usable_cores
+from convolt.runtime.transfer.uncached import copy_uncached
 
 WAKING_BYTES = 256 * 1024  # take about as long to copy as a thread does to wake and get the GIL
 PIECE_BYTES = 2 * 1024 * 1024  # threads take turns at the GIL between two pieces
@@ -46,9 +47,12 @@ def copy_all(copies: Sequence[Copy]) -> None:
     """Their pieces are begun in order. Callers that copy at once share the threads, or they would queue for the GIL."""
     total = sum([copy.destination.nbytes for copy in copies])
     if total < 4 * WAKING_BYTES:
-        for copy in copies:
-            _copy(copy, whole := _Span((), 0, copy.destination.nbytes))
-            _report(copy, whole)
+        for destination, source, before, after in copies:  # these stay in the caller's cache
+            if before:
+                before(0, destination.nbytes)
+            destination[...] = source
+            if after:
+                after(0, destination.nbytes)
         return
     token = object()
     try:
@@ -56,7 +60,8 @@ def copy_all(copies: Sequence[Copy]) -> None:
         callers = len(_under_way)
         # Each thread costs a waking and saves a share, so the best count grows as the root.
         threads = max(min(math.isqrt(total // WAKING_BYTES) // callers, MOST_THREADS), 1)
-        piece_bytes = min(PIECE_BYTES * callers, ceil_div(total, threads))
+        pieces_each = ceil_div(total, threads * PIECE_BYTES * callers)
+        piece_bytes = ceil_div(total, threads * pieces_each)
         _Sharing([piece for copy in copies for piece in _pieces(copy, piece_bytes)], threads).run()
     finally:
         _under_way.discard(token)
@@ -64,19 +69,19 @@ def copy_all(copies: Sequence[Copy]) -> None:
 
 def _pieces(copy: Copy, piece_bytes: int) -> Iterator[_Piece]:
     destination, source, before, after = copy
-    if destination.nbytes <= piece_bytes:
-        yield copy, _Span((), 0, destination.nbytes)
-        return
     outermost_first = sorted(range(destination.ndim), key=destination.strides.__getitem__, reverse=True)
-    copy = Copy(destination.transpose(outermost_first), source.transpose(outermost_first), before, after)
-    for span in _cut(copy.destination.shape, destination.itemsize, piece_bytes, WAKING_BYTES):
+    destination, source = destination.transpose(outermost_first), source.transpose(outermost_first)
+    if destination.flags.c_contiguous and source.flags.c_contiguous:  # so that the pieces can be even
+        destination, source = destination.reshape(-1), source.reshape(-1)
+    copy = Copy(destination, source, before, after)
+    for span in _cut(destination.shape, destination.itemsize, piece_bytes, WAKING_BYTES):
         yield copy, span
 
 
 def _copy(copy: Copy, span: _Span) -> None:
     if copy.before:
         copy.before(span.start, span.end)
-    copy.destination[span.place] = copy.source[span.place]  # NumPy releases the GIL
+    copy_uncached(copy.destination[span.place], copy.source[span.place])
 
 
 def _report(copy: Copy, span: _Span) -> None:
