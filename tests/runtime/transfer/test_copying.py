@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from convolt.runtime import Player
 from convolt.runtime.cuda.memory import is_pinned
-from convolt.runtime.transfer import copying, flight, slot, staging
+from convolt.runtime.transfer import flight, helpers, slot, staging, streaming
 from convolt.runtime.transfer.copying import Copy, copy_all
 from tests.support.probes import chain, chain_result, rows
 
@@ -17,11 +17,12 @@ WIDTH = 4100  # 8 rows are not a whole number of segments
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(copying, "WAKING_BYTES", 2)
-    monkeypatch.setattr(copying, "PIECE_BYTES", 1024)
+    monkeypatch.setattr(helpers, "WAKING_BYTES", 2)
+    monkeypatch.setattr(helpers, "PIECE_BYTES", 1024)
+    monkeypatch.setattr(streaming, "CHUNK_BYTES", 256)
     monkeypatch.setattr(slot, "SMALLEST_IN_SEGMENTS", 1024)
     monkeypatch.setattr(slot, "SEGMENT_BYTES", 40 * 1024)
-    monkeypatch.setattr(copying, "MOST_THREADS", 4)
+    monkeypatch.setattr(helpers, "MOST_THREADS", 4)
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def wide_player(device):
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("head_start", [2, 16])
 def test_pieces_cover_the_array(monkeypatch, shape, order, head_start):
-    monkeypatch.setattr(copying, "WAKING_BYTES", head_start)
+    monkeypatch.setattr(helpers, "WAKING_BYTES", head_start)
     source = np.random.default_rng(0).random(shape)[::-1]
     destination = np.full(shape, np.nan, np.float32, order)
     copy_all([Copy(destination, source)])
@@ -45,8 +46,8 @@ def test_pieces_cover_the_array(monkeypatch, shape, order, head_start):
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("threads", [1, 4])
 def test_bytes_are_read_after_their_wait_and_reported_after_their_copy(monkeypatch, order, threads):
-    monkeypatch.setattr(copying, "MOST_THREADS", threads)
-    monkeypatch.setattr(copying, "PIECE_BYTES", 12)
+    monkeypatch.setattr(helpers, "MOST_THREADS", threads)
+    monkeypatch.setattr(helpers, "PIECE_BYTES", 12)
     source, destination = (np.zeros((3, 5, 7), np.float32, order) for _ in range(2))
     reports = []
 
@@ -62,7 +63,7 @@ def test_bytes_are_read_after_their_wait_and_reported_after_their_copy(monkeypat
 
 
 def test_the_first_piece_is_longer_by_what_is_copied_while_the_helpers_wake(monkeypatch):
-    monkeypatch.setattr(copying, "WAKING_BYTES", 100)
+    monkeypatch.setattr(helpers, "WAKING_BYTES", 100)
     spans = []
     copy_all([Copy(np.zeros(1000, np.uint8), np.ones(1000, np.uint8), after=lambda *span: spans.append(span))])
     assert sorted(spans) == [(0, 400), (400, 700), (700, 1000)]
@@ -95,7 +96,7 @@ def test_the_caller_reports_the_pieces_that_helpers_copy():
 
 
 def test_the_caller_copies_everything_if_no_helper_comes(monkeypatch):
-    monkeypatch.setattr(copying, "_helpers", lambda count: [])
+    monkeypatch.setattr(helpers, "hand_out", lambda tasks: None)
     destination, reported = np.zeros(4000), []
     copy_all([Copy(destination, np.ones(4000), after=lambda start, end: reported.append(end - start))])
     assert destination.all()
@@ -119,8 +120,8 @@ def test_a_piece_that_fails_on_a_helper_is_copied_again_before_it_is_reported():
 
 
 def test_callers_at_once_share_the_threads(monkeypatch):
-    counts, helpers = [], copying._helpers
-    monkeypatch.setattr(copying, "_helpers", lambda count: counts.append(count) or helpers(count))
+    counts, hand_out = [], helpers.hand_out
+    monkeypatch.setattr(helpers, "hand_out", lambda tasks: counts.append(len(tasks)) or hand_out(tasks))
 
     def copy_another(start, _):
         if start == 0:
@@ -133,7 +134,7 @@ def test_callers_at_once_share_the_threads(monkeypatch):
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64", "bool"])
 @pytest.mark.parametrize(("start", "count"), [(0, 600_000), (1, 600_000), (0, 600_001)])
 def test_plain_copies_keep_every_bit_on_many_threads_at_once(monkeypatch, dtype, start, count):
-    monkeypatch.setattr(copying, "PIECE_BYTES", 2**20)
+    monkeypatch.setattr(helpers, "PIECE_BYTES", 2**20)
     bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 8 * (count + 1), np.uint8)
     source = bits.view(dtype)[start : start + count]
     source.flags.writeable = False
@@ -159,7 +160,8 @@ def test_an_error_reaches_the_caller_and_no_array_is_kept():
 
 
 def test_large_tensors_travel_in_segments(wide_player, emulator, monkeypatch):
-    monkeypatch.setattr(copying, "PIECE_BYTES", 40 * 1024)
+    monkeypatch.setattr(streaming, "chunk_loop", lambda: None)  # which uploads as much as happens to be ready
+    monkeypatch.setattr(helpers, "PIECE_BYTES", 40 * 1024)
     uploads, downloads = emulator.calls("cuMemcpyHtoDAsync"), emulator.calls("cuMemcpyDtoHAsync")
     x = rows(8, width=WIDTH)
     assert_array_equal(wide_player.run_host([x])[0], chain_result(x), strict=True)

@@ -1,23 +1,18 @@
-"""Copies between host arrays. One core is slower than the bus, so large ones are shared among a few."""
+"""Copies between host arrays of any dtypes and layouts. Large ones are shared among threads, in pieces."""
 
 import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from functools import lru_cache
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
 from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
 
 from convolt.base.arrays import Array, Shape, ceil_div
-from convolt.base.cores import usable_cores
-from convolt.runtime.transfer.uncached import copy_uncached
-
-WAKING_BYTES = 256 * 1024  # take about as long to copy as a thread does to wake and get the GIL
-PIECE_BYTES = 2 * 1024 * 1024  # threads take turns at the GIL between two pieces
-MOST_THREADS = min(8, usable_cores())  # more only queue for the GIL
+from convolt.runtime.transfer import helpers
 
 # Takes the start and the end of a piece, in bytes of the destination.
 Hook = Callable[[int, int], None]
@@ -40,31 +35,18 @@ class _Span(NamedTuple):
 
 _Piece = tuple[Copy, _Span]
 
-_under_way: set[object] = set()  # a token for each caller
-
 
 def copy_all(copies: Sequence[Copy]) -> None:
-    """Their pieces are begun in order. Callers that copy at once share the threads, or they would queue for the GIL."""
+    """Their pieces are begun in order."""
     total = sum([copy.destination.nbytes for copy in copies])
-    if total < 4 * WAKING_BYTES:
-        for destination, source, before, after in copies:  # these stay in the caller's cache
-            if before:
-                before(0, destination.nbytes)
-            destination[...] = source
-            if after:
-                after(0, destination.nbytes)
+    if not helpers.are_worth_waking(total):
+        for copy in copies:
+            _copy(copy, whole := _Span((), 0, copy.destination.nbytes))
+            _report(copy, whole)
         return
-    token = object()
-    try:
-        _under_way.add(token)
-        callers = len(_under_way)
-        # Each thread costs a waking and saves a share, so the best count grows as the root.
-        threads = max(min(math.isqrt(total // WAKING_BYTES) // callers, MOST_THREADS), 1)
-        pieces_each = ceil_div(total, threads * PIECE_BYTES * callers)
-        piece_bytes = ceil_div(total, threads * pieces_each)
+    with helpers.share_for(total) as (threads, most_bytes):
+        piece_bytes = ceil_div(total, threads * ceil_div(total, threads * most_bytes))  # as many for each thread
         _Sharing([piece for copy in copies for piece in _pieces(copy, piece_bytes)], threads).run()
-    finally:
-        _under_way.discard(token)
 
 
 def _pieces(copy: Copy, piece_bytes: int) -> Iterator[_Piece]:
@@ -74,14 +56,14 @@ def _pieces(copy: Copy, piece_bytes: int) -> Iterator[_Piece]:
     if destination.flags.c_contiguous and source.flags.c_contiguous:  # so that the pieces can be even
         destination, source = destination.reshape(-1), source.reshape(-1)
     copy = Copy(destination, source, before, after)
-    for span in _cut(destination.shape, destination.itemsize, piece_bytes, WAKING_BYTES):
+    for span in _cut(destination.shape, destination.itemsize, piece_bytes, helpers.WAKING_BYTES):
         yield copy, span
 
 
 def _copy(copy: Copy, span: _Span) -> None:
     if copy.before:
         copy.before(span.start, span.end)
-    copy_uncached(copy.destination[span.place], copy.source[span.place])
+    copy.destination[span.place] = copy.source[span.place]  # NumPy releases the GIL
 
 
 def _report(copy: Copy, span: _Span) -> None:
@@ -100,8 +82,7 @@ class _Sharing:
     def run(self) -> None:
         count = len(self._left)
         try:
-            for inbox, at_work in zip(_helpers(len(self._at_work)), self._at_work, strict=False):
-                inbox.put((self, at_work))
+            helpers.hand_out([partial(self._help, at_work) for at_work in self._at_work])
             for _ in range(count):
                 piece, is_copied = self._next_for_caller()
                 if not is_copied:  # also if a helper failed, so that the error is raised here
@@ -113,14 +94,15 @@ class _Sharing:
                 with at_work:
                     pass
 
-    def help(self) -> None:
-        while piece := self._next():
-            try:
-                _copy(*piece)
-            except BaseException:
-                self._returned.put((piece, False))
-            else:
-                self._returned.put((piece, True))
+    def _help(self, at_work: AbstractContextManager[bool]) -> None:
+        with at_work:
+            while piece := self._next():
+                try:
+                    _copy(*piece)
+                except BaseException:
+                    self._returned.put((piece, False))
+                else:
+                    self._returned.put((piece, True))
 
     def _next_for_caller(self) -> tuple[_Piece, bool]:
         if self._returned.empty() and (piece := self._next()):
@@ -152,26 +134,3 @@ def _cut(shape: Shape, itemsize: int, piece_bytes: int, head_start: int) -> list
         for number, outer in enumerate(np.ndindex(shape[:axis]))
         for run in runs
     ]
-
-
-_Inbox = SimpleQueue[tuple[_Sharing, AbstractContextManager[bool]]]
-_inboxes: list[_Inbox] = []  # one for each helper, so that they wake side by side and not one another
-_starting = threading.Lock()
-
-
-def _helpers(count: int) -> list[_Inbox]:
-    if len(_inboxes) < count:
-        with _starting, suppress(RuntimeError):  # Python is exiting, or has no thread to give
-            while len(_inboxes) < count:
-                inbox: _Inbox = SimpleQueue()
-                threading.Thread(target=_serve, args=[inbox], name="convolt-copy", daemon=True).start()
-                _inboxes.append(inbox)
-    return _inboxes
-
-
-def _serve(inbox: _Inbox) -> None:
-    while True:
-        sharing, at_work = inbox.get()
-        with at_work:
-            sharing.help()
-        del sharing

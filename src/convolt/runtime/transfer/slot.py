@@ -18,9 +18,10 @@ from convolt.runtime.cuda.graphs import Pass
 from convolt.runtime.cuda.memory import DeviceMemory, PinnedMemory, is_pinned
 from convolt.runtime.cuda.resident import Commons
 from convolt.runtime.cuda.streams import Event, Stream
-from convolt.runtime.transfer.copying import Copy, copy_all
+from convolt.runtime.transfer.copying import Copy
 from convolt.runtime.transfer.flight import Flight, StagedOutput
 from convolt.runtime.transfer.recycling import Recycler
+from convolt.runtime.transfer.streaming import lie_alike, stage_all
 
 # Kernels read and write a tensor up to this size across the bus, in less time than a copy takes to start.
 DIRECT_BYTES = 32 * 1024
@@ -80,7 +81,7 @@ class Slot:
         self._was_cut_short = True
         for port, (staged, on_host, on_gpu), array in zip(self._ports, route.inputs, inputs, strict=False):
             require_shape(port, staged.shape, array.shape)
-            if on_gpu and _can_borrow(array, staged):
+            if on_gpu and is_pinned(array) and lie_alike(array, staged):
                 borrowed.append(array)
                 self._upload(on_gpu, array.ctypes.data, 0, staged.nbytes)
             elif on_gpu:
@@ -88,7 +89,7 @@ class Slot:
             else:
                 staged[...] = array
         if copies:
-            copy_all(copies)
+            stage_all(copies)
         with self._commons.device:
             self._enqueue(route, launch)
         self._flight = Flight(
@@ -159,12 +160,6 @@ class Slot:
 
 def staging_bytes(ports: Sequence[Port]) -> int:
     return sum(round_up(math.prod(port.shape) * itemsize(port.dtype), ALIGNMENT) for port in ports)
-
-
-def _can_borrow(array: Array, staged: Array) -> bool:
-    if array.dtype != staged.dtype or not is_pinned(array):
-        return False
-    return all(size == 1 or a == b for size, a, b in zip(array.shape, array.strides, staged.strides, strict=True))
 
 
 def _hand_over(earlier: int, event: Event, later: int) -> None:
