@@ -92,6 +92,14 @@ def test_uploads_read_only_what_is_copied_while_several_callers_copy(streamed):
     assert len(streamed) == 80
 
 
+def test_a_lone_thread_uploads_each_piece_before_it_copies_the_next(monkeypatch, small_chunks):
+    monkeypatch.setattr(helpers, "MOST_THREADS", 1)
+    monkeypatch.setattr(helpers, "PIECE_BYTES", 256)
+    destination, uploads = whole_pages(600), []
+    stage_all([Copy(destination, random_bytes(600), after=lambda *span: uploads.append((*span, destination[-1] > 0)))])
+    assert uploads == [(0, 256, False), (256, 512, False), (512, 600, True)]
+
+
 def test_another_layout_is_streamed_if_both_have_it(small_chunks, streamed):
     source = random_bytes(600).reshape(10, 20, 3).transpose(2, 0, 1)[None]
     destination = whole_pages(600).reshape(1, 10, 20, 3).transpose(0, 3, 1, 2)
