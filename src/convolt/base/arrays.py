@@ -43,6 +43,11 @@ def dense_strides(shape: Shape, layout: Layout = "contiguous") -> Shape:
     return tuple(strides)
 
 
+def same_strides(shape: Shape, first: Shape, second: Shape) -> bool:
+    """The stride of an axis of length 1 means nothing."""
+    return all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
+
+
 def repeat_last(rows: Array, count: int) -> Array:
     """`count` rows, of which those past the end are copies of the last."""
     return np.asarray(rows[np.minimum(np.arange(count), len(rows) - 1)])

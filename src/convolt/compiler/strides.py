@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from convolt.base.arrays import Shape
+from convolt.base.arrays import Shape, same_strides
 from convolt.graph.node import Op
 from convolt.graph.ops.views import Repeat, Reshape, Slice, Transpose
 from convolt.kernels.core.view import View
@@ -36,9 +36,8 @@ def view_before(op: Op, result: View, shape: Shape, rows: Size) -> View | None:
 
 
 def same_place(a: View, b: View) -> bool:
-    """Whether two views of one shape name the same elements. The stride of an axis of length 1 means nothing."""
-    same_strides = all(size == 1 or x == y for size, x, y in zip(a.shape, a.strides, b.strides, strict=True))
-    return (a.buffer, a.offset) == (b.buffer, b.offset) and same_strides
+    """Whether two views of one shape name the same elements."""
+    return (a.buffer, a.offset) == (b.buffer, b.offset) and same_strides(a.shape, a.strides, b.strides)
 
 
 def _reshaped(view: View, shape: Shape, rows: Size) -> View | None:

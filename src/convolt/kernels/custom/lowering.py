@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from convolt.base.arrays import dense_strides
+from convolt.base.arrays import dense_strides, same_strides
 from convolt.base.errors import Error
 from convolt.graph.node import Node, graph_input
 from convolt.graph.ops.custom import Custom, UserKernel
@@ -50,8 +50,8 @@ def lower_custom(task: Task) -> list[Call] | None:
 
 def _dense(task: Task, node: Node, view: View | None) -> View:
     if view and view.dtype == node.dtype:
-        steps = zip(view.shape, view.strides, dense_strides(view.shape, "contiguous"), strict=True)
-        if all(size == 1 or own == dense for size, own, dense in steps) and view.address.offset % 16 == 0:
+        is_dense = same_strides(view.shape, view.strides, dense_strides(view.shape, "contiguous"))
+        if is_dense and view.address.offset % 16 == 0:
             return view
     return task.scratch(node)
 

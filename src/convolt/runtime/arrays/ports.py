@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convolt.base.arrays import Array, Shape, format_shape
+from convolt.base.arrays import Array, Shape, format_shape, same_strides
 from convolt.base.errors import Error
 from convolt.plan.plan import PORT_ALIGNMENT, Plan, Port
 from convolt.runtime.arrays.array import GpuArray
@@ -32,9 +32,8 @@ def require_shape(port: Port, wanted: Shape, given: Shape) -> None:
 
 
 def lies_as(array: GpuArray, port: Port) -> bool:
-    """Whether kernels can use an array of the right shape where it is. The stride of an axis of 1 means nothing."""
-    strides = zip(array.shape, array.strides, port.strides, strict=True)
-    in_place = array.address % PORT_ALIGNMENT == 0 and all(size == 1 or a == b for size, a, b in strides)
+    """Whether kernels can use an array of the right shape where it is."""
+    in_place = array.address % PORT_ALIGNMENT == 0 and same_strides(array.shape, array.strides, port.strides)
     return array.dtype == port.dtype and (in_place or 0 in array.shape)
 
 

@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Sequence
 from functools import partial
 
-from convolt.base.arrays import Array, ceil_div
+from convolt.base.arrays import Array, ceil_div, same_strides
 from convolt.runtime.transfer import helpers
 from convolt.runtime.transfer.chunk_loop import JOB, LINE_BYTES, ChunkLoop, chunk_loop
 from convolt.runtime.transfer.copying import Copy, Hook, copy_all
@@ -38,8 +38,7 @@ def _suits(destination: Array, source: Array) -> bool:
 
 def lie_alike(first: Array, second: Array) -> bool:
     """Whether two arrays of one shape have each value at the same offset, in the same dtype."""
-    axes = zip(first.shape, first.strides, second.strides, strict=True)
-    return first.dtype == second.dtype and all(size == 1 or a == b for size, a, b in axes)
+    return first.dtype == second.dtype and same_strides(first.shape, first.strides, second.strides)
 
 
 def _stream(loop: ChunkLoop, destination: Array, source: Array, upload: Hook) -> None:
