@@ -19,7 +19,7 @@ from convolt.runtime import Device, GpuArray, Stream, milliseconds
 from convolt.runtime.cuda.driver import cuda
 from convolt.runtime.cuda.memory import PinnedMemory
 from convolt.runtime.transfer.copying import Copy
-from convolt.runtime.transfer.streaming import stage_all
+from convolt.runtime.transfer.streaming import stream_all
 
 Measure = Callable[[], dict[str, Any]]
 
@@ -107,7 +107,7 @@ def _mapping(engine: convolt.Engine, sources: Sequence[Array], steps: int) -> Me
             "share_of_the_slower": round(max(gpu, upload) / mapped, 3),
             "map_pinned_ms": each_ms(engine.map, [pinned], steps // 3),
             "plain_call_ms": each_ms(partial(map, engine), sources, steps // 4),
-            "host_copy_ms": _median_ms([partial(stage_all, [Copy(pinned, x, after=lambda *_: None)]) for x in sources]),
+            "host_copy_ms": _median_ms([partial(stream_all, [Copy(pinned, x)]) for x in sources]),
             "host_copy_one_core_ms": _median_ms([partial(np.copyto, pinned, x) for x in sources]),
             "right": right,
         }

@@ -4,9 +4,11 @@ import mmap
 import platform
 import subprocess
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from convolt.runtime import Player
 from convolt.runtime.transfer import helpers, streaming
 from convolt.runtime.transfer.chunk_loop import LISTING, chunk_loop
 from convolt.runtime.transfer.copying import Copy
-from convolt.runtime.transfer.streaming import stage_all
+from convolt.runtime.transfer.streaming import stream_all
 from tests.support.probes import chain, chain_result, rows
 
 pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="for Linux on x86-64")
@@ -26,7 +28,12 @@ pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", 
 def streamed(monkeypatch):
     """The size of each copy that did not go to NumPy."""
     sizes, stream = [], streaming._stream
-    monkeypatch.setattr(streaming, "_stream", lambda *given: sizes.append(given[1].nbytes) or stream(*given))
+
+    def counted(loop, copies):
+        sizes.extend(copy.destination.nbytes for copy in copies)
+        stream(loop, copies)
+
+    monkeypatch.setattr(streaming, "_stream", counted)
     monkeypatch.setattr(helpers, "MOST_THREADS", 4)
     return sizes
 
@@ -49,7 +56,7 @@ def whole_pages(count):
 def uploaded(destination, source):
     """The bytes that each upload would have read when it began."""
     parts, in_memory = [], destination.ravel("K").view(np.uint8)
-    stage_all([Copy(destination, source, after=lambda start, end: parts.append((start, in_memory[start:end].copy())))])
+    stream_all([Copy(destination, source, after=lambda start, end: parts.append((start, in_memory[start:end].copy())))])
     return b"".join(part.tobytes() for _, part in sorted(parts, key=lambda each: each[0]))
 
 
@@ -96,8 +103,59 @@ def test_a_lone_thread_uploads_each_piece_before_it_copies_the_next(monkeypatch,
     monkeypatch.setattr(helpers, "MOST_THREADS", 1)
     monkeypatch.setattr(helpers, "PIECE_BYTES", 256)
     destination, uploads = whole_pages(600), []
-    stage_all([Copy(destination, random_bytes(600), after=lambda *span: uploads.append((*span, destination[-1] > 0)))])
+    stream_all([Copy(destination, random_bytes(600), after=lambda *span: uploads.append((*span, destination[-1] > 0)))])
     assert uploads == [(0, 256, False), (256, 512, False), (512, 600, True)]
+
+
+def test_several_arrays_share_the_helpers_and_each_is_reported_in_its_own_bytes(monkeypatch, small_chunks, streamed):
+    wakings, hand_out = [], helpers.hand_out
+    monkeypatch.setattr(helpers, "hand_out", lambda tasks: wakings.append(hand_out(tasks)))
+    sources = [random_bytes(count, count) for count in (300, 0, 128, 1, 1000)]
+    destinations, parts = [whole_pages(2048)[16:][: len(x)] for x in sources], [[] for _ in sources]
+
+    def upload(place, start, end):
+        parts[place].append(destinations[place][start:end].tobytes())
+
+    stream_all([Copy(destinations[place], x, after=partial(upload, place)) for place, x in enumerate(sources)])
+    assert [b"".join(each) for each in parts] == [x.tobytes() for x in sources]
+    assert (sum(streamed), len(wakings)) == (sum(map(len, sources)), 1)
+
+
+def test_an_array_that_needs_converting_is_copied_beside_those_that_do_not(small_chunks, streamed):
+    sources = random_bytes(500), random_bytes(300).astype(np.int32)
+    destinations = whole_pages(500), whole_pages(300)
+    stream_all(list(map(Copy, destinations, sources)))
+    assert [x.tolist() for x in destinations] == [x.tolist() for x in sources]
+    assert streamed == [500]
+
+
+@pytest.mark.parametrize("patience", [1, 2**20], ids=["helpers give up", "helpers wait"])
+def test_nothing_is_read_before_it_has_arrived(monkeypatch, small_chunks, patience):
+    monkeypatch.setattr(streaming, "_HELPERS_PATIENCE", patience)
+    wanted = [random_bytes(count, count) for count in (3000, 700)]
+    sources, destinations = ([whole_pages(len(x)) for x in wanted] for _ in range(2))
+
+    def arrive(place, start, end):
+        time.sleep(0.001)
+        sources[place][start:end] = wanted[place][start:end]
+
+    stream_all([Copy(destinations[place], x, partial(arrive, place)) for place, x in enumerate(sources)])
+    assert [x.tobytes() for x in destinations] == [x.tobytes() for x in wanted]
+
+
+def test_nothing_is_written_after_a_wait_has_failed(monkeypatch, small_chunks):
+    late, destination = [], whole_pages(4000)
+    monkeypatch.setattr(helpers, "hand_out", late.extend)
+
+    def arrive(start, _):
+        if start:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        stream_all([Copy(destination, random_bytes(4000), arrive)])
+    destination.fill(0)
+    assert [task() for task in late] == [None] * 3
+    assert not destination.any()
 
 
 def test_another_layout_is_streamed_if_both_have_it(small_chunks, streamed):
@@ -115,7 +173,7 @@ def test_another_layout_is_streamed_if_both_have_it(small_chunks, streamed):
         (lambda x: x.astype(np.int32), 0),
         (lambda x: x.astype(">f4"), 0),
         (lambda x: np.broadcast_to(x[0], x.shape), 0),
-        (lambda x: x, 16),
+        (lambda x: x, 8),
     ],
 )
 def test_conversions_and_odd_places_are_left_to_numpy(small_chunks, streamed, view, offset):
@@ -147,7 +205,7 @@ def test_a_late_helper_holds_no_array_and_writes_nothing(monkeypatch, small_chun
             raise error
 
     with pytest.raises(error) if error else nullcontext():
-        stage_all([Copy(destination, source, after=upload)])
+        stream_all([Copy(destination, source, after=upload)])
     assert_array_equal(destination, source)
     alive = weakref.ref(source)
     del source
@@ -158,11 +216,11 @@ def test_a_late_helper_holds_no_array_and_writes_nothing(monkeypatch, small_chun
     assert not destination.any()
 
 
-def test_a_run_sees_each_new_input_whole(device, streamed):
+def test_a_run_sees_each_new_input_whole_and_so_does_its_caller_the_result(device, streamed):
     width = 100_003
     player = Player(chain(width=width), device)
     inputs = [rows(8 - start % 3, start, width) for start in range(6)]
     for x in inputs:
         assert_array_equal(player.run_host([x])[0], chain_result(x), strict=True)
     player.close()
-    assert streamed == [x.nbytes for x in inputs]
+    assert streamed == [each.nbytes for x in inputs for each in (x, chain_result(x))]

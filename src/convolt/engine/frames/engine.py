@@ -12,7 +12,7 @@ from convolt.engine import interop
 from convolt.engine.binding import Run
 from convolt.engine.core import Core, Match
 from convolt.engine.forks import process_token
-from convolt.engine.frames.frames import Frames, Table, Uploader, as_one_array
+from convolt.engine.frames.frames import Frames, Table, as_one_array
 from convolt.engine.frames.trimming import used_parts, within_frames
 from convolt.engine.job import Job, OnThread, Pending, one_or_tuple
 from convolt.engine.on_cpu import OnCpu
@@ -21,6 +21,7 @@ from convolt.model.network import Network
 from convolt.model.signature import Tensor
 from convolt.model.sizes import size_for_frames
 from convolt.runtime import GpuArray, StreamLike
+from convolt.runtime.transfer.uploader import Uploader
 
 
 class _Reading:

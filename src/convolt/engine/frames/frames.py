@@ -11,11 +11,8 @@ from convolt.base.errors import Error
 from convolt.engine import interop
 from convolt.graph.ops.frames import FRAME_FIELDS
 from convolt.model.signature import Tensor
-from convolt.runtime import Device, GpuArray, Stream, StreamLike
-from convolt.runtime.cuda.capture import is_capturing
-from convolt.runtime.cuda.driver import cuda
-from convolt.runtime.cuda.memory import Pool
-from convolt.runtime.cuda.streams import stream_handle
+from convolt.runtime import StreamLike
+from convolt.runtime.transfer.uploader import Uploader
 
 LONGEST_SIDE = 2**16 - 1
 
@@ -50,16 +47,16 @@ class Frames:
         arrays = [np.array(x) if copy else x for x in map(self._from_host, self.arrays)]
         return self._table([(x.ctypes.data, x.shape, x.strides) for x in arrays], arrays)
 
-    def table_on_gpu(self, uploader: "Uploader", stream: StreamLike) -> Table:
+    def table_on_gpu(self, uploader: Uploader, stream: StreamLike) -> Table:
         """Frames on the host have arrived when this returns. `stream` is made to wait for the others."""
+        on_host = [self._from_host(x) for x in self.arrays if not interop.is_on_gpu(x)]
+        uploads = iter(uploader.upload_all(on_host) if on_host else ())
         arrays = [
             self._checked(interop.borrow(x, self._tensor, uploader.gpu, stream))
             if interop.is_on_gpu(x)
-            else uploader.upload(self._from_host(x))
+            else next(uploads)
             for x in self.arrays
         ]
-        if len(self.on_gpu) < len(arrays):
-            uploader.wait()
         return self._table([(x.address, x.shape, x.strides) for x in arrays], arrays)
 
     def _from_host(self, given: Any) -> Array:
@@ -97,36 +94,3 @@ def as_one_array(given: Any, tensor: Tensor) -> Array:
     if len({(frame.shape, frame.dtype) for frame in frames}) != 1:
         raise Error("here a list must hold frames of one size and dtype; give each size in a call of its own")
     return np.stack(frames)
-
-
-class Uploader:
-    def __init__(self, gpu: Device) -> None:
-        self.gpu, self._stream, self._pool = gpu, Stream(gpu), Pool(gpu)
-
-    def upload(self, array: Array, stream: StreamLike = None) -> GpuArray:
-        """The bytes travel in the order they lie in, so a mirrored or transposed view costs no more than its array."""
-        handle = stream_handle(self._stream if stream is None else stream)
-        if is_capturing(self.gpu, handle):  # a replay would read host memory that is gone
-            raise Error("a call with frames cannot be captured in a CUDA graph; bind them, and capture the bound run")
-        mirror = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)
-        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        dense = np.ascontiguousarray(array[mirror].transpose(order))
-        view = dense.transpose(np.argsort(order))[mirror]
-        lease = self._pool.take(dense.nbytes, handle)
-        if dense.size:
-            with self.gpu:
-                cuda.cuMemcpyHtoDAsync(lease.memory.address, dense.ctypes.data, dense.nbytes, handle)
-        address = lease.memory.address + view.ctypes.data - dense.ctypes.data
-        strides = tuple(stride // array.itemsize for stride in view.strides)
-        return GpuArray(self.gpu, address, array.shape, array.dtype.name, strides, lease)
-
-    def wait(self) -> None:
-        self._stream.synchronize()
-
-    def wait_for(self, stream: StreamLike) -> None:
-        with self.gpu:
-            cuda.cuStreamSynchronize(stream_handle(stream))
-
-    def close(self) -> None:
-        self._stream.close()
-        self._pool.empty()

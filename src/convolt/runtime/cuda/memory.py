@@ -1,5 +1,6 @@
 """Memory on the GPU, pinned memory on the host, and a pool for results."""
 
+import ctypes
 import threading
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -10,10 +11,11 @@ from convolt.base.arrays import Array, round_up
 from convolt.base.errors import Error
 from convolt.base.limits import OutOfHostMemoryError
 from convolt.runtime.cuda.device import Device, Resource
-from convolt.runtime.cuda.driver import OUT_OF_MEMORY, DriverError, cuda
+from convolt.runtime.cuda.driver import OUT_OF_MEMORY, DriverError, cuda, instant
 from convolt.runtime.cuda.streams import PER_THREAD_STREAM
 
 _PORTABLE_AND_MAPPED = 1 | 2
+_MEMORY_TYPE = 2  # an attribute of a pointer
 _SMALLEST_BLOCK = 512
 # Blocks that other streams may be reading cost a wait for the whole GPU, so several share one.
 _BLOCKS_A_WAIT = 4
@@ -72,6 +74,15 @@ def is_pinned(array: Array) -> bool:
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return isinstance(owner, PinnedMemory)
+
+
+def is_page_locked(device: Device, array: Array) -> bool:
+    """Whether any library has pinned the memory that it starts in. The driver gives other memory no type."""
+    memory_type = ctypes.c_uint()
+    attributes, values = ctypes.c_int(_MEMORY_TYPE), ctypes.pointer(memory_type)
+    with device:
+        instant.cuPointerGetAttributes(1, ctypes.byref(attributes), ctypes.byref(values), array.ctypes.data)
+    return bool(memory_type.value)
 
 
 class Lease:

@@ -7,37 +7,44 @@ write-combined memory. There is no compiler for the host at run time, so the loo
 import ctypes
 import mmap
 import platform
-import struct
 from collections.abc import Callable
 from functools import cache
 
-LINE_BYTES = 64  # the destination's address and the size of a chunk are multiples of it
+STORE_BYTES = 16  # a destination's address is a multiple of it
 
-# How many chunks are taken, the destination, the source, their size, and a chunk's. A byte for each chunk follows,
-# which becomes 1 once it is copied.
-JOB = struct.Struct("5Q")
+# A job is rows of three 64-bit words. The first counts the chunks: those taken, those released, and all. Each chunk's
+# then has its destination, its source and its size, which becomes 0 once it is copied.
+ROW_WORDS = 3
+TAKEN, RELEASED, SIZE = 0, 1, 2
 
-# Takes a job's address and the most chunks to copy, and releases the GIL.
-ChunkLoop = Callable[[object, int], None]
+# Takes a job's address, the most chunks to copy, and the most times to look for one in vain. It lets go of the GIL.
+ChunkLoop = Callable[[object, int, int], None]
 
 # For any x86-64 CPU, with System V's calling convention. A test assembles the text and compares.
 LISTING = (
     ("f30f1efa", "endbr64"),
     ("4989f8", "mov r8, rdi"),
     ("4989f1", "mov r9, rsi"),
-    # Take the next chunk, if there is one: rax is its number, and rdx its size.
-    ("b801000000", "take: mov eax, 1"),
-    ("f0490fc100", "lock xadd [r8], rax"),
-    ("498b7820", "mov rdi, [r8 + 32]"),
-    ("480faff8", "imul rdi, rax"),
-    ("498b5018", "mov rdx, [r8 + 24]"),
-    ("4829fa", "sub rdx, rdi"),
-    ("765d", "jbe done"),
-    ("493b5020", "cmp rdx, [r8 + 32]"),
-    ("490f475020", "cmova rdx, [r8 + 32]"),
-    ("4889fe", "mov rsi, rdi"),
-    ("49037808", "add rdi, [r8 + 8]"),
-    ("49037010", "add rsi, [r8 + 16]"),
+    ("4989d2", "mov r10, rdx"),
+    # Wait for a chunk that is released, unless none is left: rax is its number.
+    ("498b00", "look: mov rax, [r8]"),
+    ("493b4008", "cmp rax, [r8 + 8]"),
+    ("720e", "jb take"),
+    ("493b4010", "cmp rax, [r8 + 16]"),
+    ("736d", "jae done"),
+    ("f390", "pause"),
+    ("49ffca", "dec r10"),
+    ("75ea", "jnz look"),
+    ("c3", "ret"),
+    # Take it, unless another thread just has: rax is then its row.
+    ("488d5001", "take: lea rdx, [rax + 1]"),
+    ("f0490fb110", "lock cmpxchg [r8], rdx"),
+    ("75de", "jne look"),
+    ("488d0452", "lea rax, [rdx + 2 * rdx]"),
+    ("498d04c0", "lea rax, [r8 + 8 * rax]"),
+    ("488b38", "mov rdi, [rax]"),
+    ("488b7008", "mov rsi, [rax + 8]"),
+    ("488b5010", "mov rdx, [rax + 16]"),
     ("eb2d", "jmp count"),
     # Its whole cache lines. A prefetch past the end does no harm.
     ("0f189600100000", "line: prefetcht1 [rsi + 4096]"),
@@ -57,9 +64,9 @@ LISTING = (
     ("488d4a40", "lea rcx, [rdx + 64]"),
     ("f3a4", "rep movsb"),
     ("0faef8", "sfence"),
-    ("41c644002801", "mov byte ptr [r8 + rax + 40], 1"),
+    ("48894810", "mov [rax + 16], rcx"),
     ("49ffc9", "dec r9"),
-    ("7588", "jnz take"),
+    ("7584", "jnz look"),
     ("c3", "done: ret"),
 )
 
@@ -75,4 +82,4 @@ def chunk_loop() -> ChunkLoop | None:
     if ctypes.CDLL(None).mprotect(start, ctypes.c_size_t(len(page)), mmap.PROT_READ | mmap.PROT_EXEC):
         return None
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(page))  # a daemon thread may be in it while Python exits
-    return ctypes.cast(start, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t))
+    return ctypes.cast(start, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t))

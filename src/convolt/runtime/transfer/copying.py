@@ -36,9 +36,13 @@ class _Span(NamedTuple):
 _Piece = tuple[Copy, _Span]
 
 
+def bytes_of(copies: Sequence[Copy]) -> int:
+    return sum([copy.destination.nbytes for copy in copies])
+
+
 def copy_all(copies: Sequence[Copy]) -> None:
     """Their pieces are begun in order."""
-    total = sum([copy.destination.nbytes for copy in copies])
+    total = bytes_of(copies)
     if not helpers.are_worth_waking(total):
         for copy in copies:
             _copy(copy, whole := _Span((), 0, copy.destination.nbytes))

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from convolt.base.arrays import Array
 from convolt.base.limits import within_host_memory
 from convolt.runtime.cuda.streams import Event
-from convolt.runtime.transfer.copying import Copy, copy_all
+from convolt.runtime.transfer.copying import Copy
 from convolt.runtime.transfer.recycling import Recycler
+from convolt.runtime.transfer.streaming import stream_all
 
 
 class StagedOutput(NamedTuple):
@@ -61,6 +62,6 @@ def _copy(staged: Sequence[StagedOutput], computed: Event, finished: Event, help
     if large:
         if not helpers_may_spin:
             computed.synchronize()  # a wait spins, so the copy's helpers sleep through this one
-        copy_all([Copy(result, staged[place].array, staged[place].wait_for) for place, result in large.items()])
+        stream_all([Copy(result, staged[place].array, staged[place].wait_for) for place, result in large.items()])
     finished.synchronize()  # releases the GIL
     return [large[place] if place in large else x.array.copy("K") for place, x in enumerate(staged)]

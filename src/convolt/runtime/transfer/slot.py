@@ -21,7 +21,8 @@ from convolt.runtime.cuda.streams import Event, Stream
 from convolt.runtime.transfer.copying import Copy
 from convolt.runtime.transfer.flight import Flight, StagedOutput
 from convolt.runtime.transfer.recycling import Recycler
-from convolt.runtime.transfer.streaming import lie_alike, stage_all
+from convolt.runtime.transfer.streaming import lie_alike, stream_all
+from convolt.runtime.transfer.uploader import send
 
 # Kernels read and write a tensor up to this size across the bus, in less time than a copy takes to start.
 DIRECT_BYTES = 32 * 1024
@@ -83,13 +84,13 @@ class Slot:
             require_shape(port, staged.shape, array.shape)
             if on_gpu and is_pinned(array) and lie_alike(array, staged):
                 borrowed.append(array)
-                self._upload(on_gpu, array.ctypes.data, 0, staged.nbytes)
+                send(self._commons.upload, on_gpu, array.ctypes.data, 0, staged.nbytes)
             elif on_gpu:
-                copies.append(Copy(staged, array, after=partial(self._upload, on_gpu, on_host)))
+                copies.append(Copy(staged, array, after=partial(send, self._commons.upload, on_gpu, on_host)))
             else:
                 staged[...] = array
         if copies:
-            stage_all(copies)
+            stream_all(copies)
         with self._commons.device:
             self._enqueue(route, launch)
         self._flight = Flight(
@@ -110,10 +111,6 @@ class Slot:
         if self._was_cut_short:  # by Ctrl-C or an error, so no event tells when its work ends
             for stream in self._commons.upload, self._context.stream, self._commons.download:
                 stream.synchronize()
-
-    def _upload(self, on_gpu: int, on_host: int, start: int, end: int) -> None:
-        with self._commons.device:
-            instant.cuMemcpyHtoDAsync_v2(on_gpu + start, on_host + start, end - start, self._commons.upload.handle)
 
     def _enqueue(self, route: _Route, launch: Launch) -> None:
         commons = self._commons
