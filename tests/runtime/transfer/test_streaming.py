@@ -2,8 +2,10 @@ import ctypes
 import gc
 import mmap
 import platform
+import signal
 import subprocess
 import sys
+import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +17,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from convolt.runtime import Player
-from convolt.runtime.transfer import helpers, streaming
-from convolt.runtime.transfer.chunk_loop import LISTING, chunk_loop
+from convolt.runtime.transfer import chunk_loop, crew, helpers, streaming
 from convolt.runtime.transfer.copying import Copy
 from convolt.runtime.transfer.streaming import stream_all
 from tests.support.probes import chain, chain_result, rows
@@ -34,15 +35,29 @@ def streamed(monkeypatch):
         stream(loop, copies)
 
     monkeypatch.setattr(streaming, "_stream", counted)
-    monkeypatch.setattr(helpers, "MOST_THREADS", 4)
+    monkeypatch.setattr(crew, "MOST_THREADS", 4)
     return sizes
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(helpers, "WAKING_BYTES", 1)
+    monkeypatch.setattr(crew, "WAKING_BYTES", 1)
     monkeypatch.setattr(helpers, "PIECE_BYTES", 128)
     monkeypatch.setattr(streaming, "CHUNK_BYTES", 128)
+
+
+@pytest.fixture
+def late(monkeypatch):
+    """What each thread that was woken would do, for the test to call once the copy is over."""
+    tasks = []
+
+    def hand_out(loop, job, owner, count):
+        tasks.extend([lambda _=owner: loop(job, sys.maxsize, crew.PATIENCE)] * count)
+        return count
+
+    monkeypatch.setattr(crew, "hand_out", hand_out)
+    return tasks
 
 
 def random_bytes(count, seed=0):
@@ -60,11 +75,12 @@ def uploaded(destination, source):
     return b"".join(part.tobytes() for _, part in sorted(parts, key=lambda each: each[0]))
 
 
-def test_the_machine_code_is_what_its_text_says(tmp_path):
-    text = "\n".join([".intel_syntax noprefix", *(line for _, line in LISTING), ""])
+@pytest.mark.parametrize("listing", [chunk_loop.LISTING, crew.LISTING], ids=["loop", "crew"])
+def test_the_machine_code_is_what_its_text_says(tmp_path, listing):
+    text = "\n".join([".intel_syntax noprefix", *(line for _, line in listing), ""])
     subprocess.run(["as", "-o", "loop.o"], input=text, text=True, cwd=tmp_path, check=True)
     subprocess.run(["objcopy", "-O", "binary", "-j", ".text", "loop.o", "loop"], cwd=tmp_path, check=True)
-    assert (tmp_path / "loop").read_bytes().hex() == "".join(code for code, _ in LISTING)
+    assert (tmp_path / "loop").read_bytes().hex() == "".join(code for code, _ in listing)
 
 
 def test_any_length_from_any_address_is_copied_and_no_more(small_chunks, streamed):
@@ -100,16 +116,14 @@ def test_uploads_read_only_what_is_copied_while_several_callers_copy(streamed):
 
 
 def test_a_lone_thread_uploads_each_piece_before_it_copies_the_next(monkeypatch, small_chunks):
-    monkeypatch.setattr(helpers, "MOST_THREADS", 1)
+    monkeypatch.setattr(crew, "MOST_THREADS", 1)
     monkeypatch.setattr(helpers, "PIECE_BYTES", 256)
     destination, uploads = whole_pages(600), []
     stream_all([Copy(destination, random_bytes(600), after=lambda *span: uploads.append((*span, destination[-1] > 0)))])
     assert uploads == [(0, 256, False), (256, 512, False), (512, 600, True)]
 
 
-def test_several_arrays_share_the_helpers_and_each_is_reported_in_its_own_bytes(monkeypatch, small_chunks, streamed):
-    wakings, hand_out = [], helpers.hand_out
-    monkeypatch.setattr(helpers, "hand_out", lambda tasks: wakings.append(hand_out(tasks)))
+def test_several_arrays_share_the_helpers_and_each_is_reported_in_its_own_bytes(late, small_chunks, streamed):
     sources = [random_bytes(count, count) for count in (300, 0, 128, 1, 1000)]
     destinations, parts = [whole_pages(2048)[16:][: len(x)] for x in sources], [[] for _ in sources]
 
@@ -118,7 +132,7 @@ def test_several_arrays_share_the_helpers_and_each_is_reported_in_its_own_bytes(
 
     stream_all([Copy(destinations[place], x, after=partial(upload, place)) for place, x in enumerate(sources)])
     assert [b"".join(each) for each in parts] == [x.tobytes() for x in sources]
-    assert (sum(streamed), len(wakings)) == (sum(map(len, sources)), 1)
+    assert (sum(streamed), len(late)) == (sum(map(len, sources)), 3)
 
 
 def test_an_array_that_needs_converting_is_copied_beside_those_that_do_not(small_chunks, streamed):
@@ -131,7 +145,7 @@ def test_an_array_that_needs_converting_is_copied_beside_those_that_do_not(small
 
 @pytest.mark.parametrize("patience", [1, 2**20], ids=["helpers give up", "helpers wait"])
 def test_nothing_is_read_before_it_has_arrived(monkeypatch, small_chunks, patience):
-    monkeypatch.setattr(streaming, "_HELPERS_PATIENCE", patience)
+    monkeypatch.setattr(crew, "PATIENCE", patience)
     wanted = [random_bytes(count, count) for count in (3000, 700)]
     sources, destinations = ([whole_pages(len(x)) for x in wanted] for _ in range(2))
 
@@ -143,9 +157,8 @@ def test_nothing_is_read_before_it_has_arrived(monkeypatch, small_chunks, patien
     assert [x.tobytes() for x in destinations] == [x.tobytes() for x in wanted]
 
 
-def test_nothing_is_written_after_a_wait_has_failed(monkeypatch, small_chunks):
-    late, destination = [], whole_pages(4000)
-    monkeypatch.setattr(helpers, "hand_out", late.extend)
+def test_nothing_is_written_after_a_wait_has_failed(late, small_chunks):
+    destination = whole_pages(4000)
 
     def arrive(start, _):
         if start:
@@ -190,15 +203,14 @@ def test_conversions_and_odd_places_are_left_to_numpy(small_chunks, streamed, vi
 )
 def test_numpy_copies_where_the_loop_cannot_run(monkeypatch, small_chunks, streamed, name, value):
     monkeypatch.setattr(name, value)
-    monkeypatch.setattr(streaming, "chunk_loop", chunk_loop.__wrapped__)
+    monkeypatch.setattr(streaming, "chunk_loop", chunk_loop.chunk_loop.__wrapped__)
     assert uploaded(whole_pages(500), random_bytes(500)) == random_bytes(500).tobytes()
     assert not streamed
 
 
 @pytest.mark.parametrize("error", [None, KeyboardInterrupt])
-def test_a_late_helper_holds_no_array_and_writes_nothing(monkeypatch, small_chunks, error):
-    late, destination, source = [], whole_pages(4000), random_bytes(4000)
-    monkeypatch.setattr(helpers, "hand_out", late.extend)
+def test_a_late_helper_holds_no_array_and_writes_nothing(late, small_chunks, error):
+    destination, source = whole_pages(4000), random_bytes(4000)
 
     def upload(*_):
         if error:
@@ -214,6 +226,59 @@ def test_a_late_helper_holds_no_array_and_writes_nothing(monkeypatch, small_chun
     destination.fill(0)
     assert [task() for task in late] == [None] * 3
     assert not destination.any()
+
+
+def test_the_crew_copies_job_after_job_and_outlasts_signals(monkeypatch, small_chunks):
+    monkeypatch.setattr(streaming._Job, "work", lambda *_: time.sleep(0))
+    monkeypatch.setattr(crew, "_members", [])
+    threads, handler = set(threading.enumerate()), signal.signal(signal.SIGUSR1, lambda *_: None)
+    try:
+        for seed in range(20):
+            assert uploaded(whole_pages(9000), random_bytes(9000, seed)) == random_bytes(9000, seed).tobytes()
+            while not all(member.is_idle() for member in crew._members):
+                time.sleep(0.001)
+            for thread in set(threading.enumerate()) - threads:
+                signal.pthread_kill(thread.ident, signal.SIGUSR1)
+        time.sleep(0.05)
+    finally:
+        signal.signal(signal.SIGUSR1, handler)
+    assert len(crew._members) == 3
+
+
+def test_a_caller_asks_again_for_the_threads_that_were_busy(monkeypatch, small_chunks):
+    asked, free = [], iter([0, 1, 0, 2])
+    monkeypatch.setattr(crew, "hand_out", lambda *given: asked.append(given[-1]) or next(free))
+    destination = whole_pages(4000)
+    stream_all([Copy(destination, random_bytes(4000))])
+    assert asked == [3, 3, 2, 2]
+    assert_array_equal(destination, random_bytes(4000))
+
+
+def test_the_caller_copies_alone_if_no_thread_can_start(monkeypatch, small_chunks, streamed):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(crew, "_members", [])
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert uploaded(whole_pages(900), random_bytes(900)) == random_bytes(900).tobytes()
+    assert (streamed, crew._members) == ([900], [])
+
+
+def test_python_exits_while_the_crew_sleeps_and_while_it_copies():
+    program = """
+import threading, time, numpy as np
+from convolt.runtime.transfer import crew, copying, streaming
+crew.MOST_THREADS = 6
+def copy_for_ever():
+    while True:
+        streaming.stream_all([copying.Copy(np.empty(1 << 17), np.ones(1 << 17))])
+streaming.stream_all([copying.Copy(np.empty(1 << 20), np.ones(1 << 20))])
+threading.Thread(target=copy_for_ever, daemon=True).start()
+time.sleep(0.2)
+print(len(crew._members))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "5\n", "")
 
 
 def test_a_run_sees_each_new_input_whole_and_so_does_its_caller_the_result(device, streamed):

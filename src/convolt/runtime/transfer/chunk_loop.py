@@ -1,14 +1,14 @@
 """The loop with which threads share a copy, without the GIL and past the CPU's caches.
 
 The C library writes past them only for tens of megabytes at once, and a virtual machine may ignore CUDA's request for
-write-combined memory. There is no compiler for the host at run time, so the loop is here as machine code.
+write-combined memory.
 """
 
 import ctypes
-import mmap
-import platform
 from collections.abc import Callable
 from functools import cache
+
+from convolt.runtime.transfer.machine_code import Listing, executable
 
 STORE_BYTES = 16  # a destination's address is a multiple of it
 
@@ -18,10 +18,9 @@ ROW_WORDS = 3
 TAKEN, RELEASED, SIZE = 0, 1, 2
 
 # Takes a job's address, the most chunks to copy, and the most times to look for one in vain. It lets go of the GIL.
-ChunkLoop = Callable[[object, int, int], None]
+ChunkLoop = Callable[[int, int, int], None]
 
-# For any x86-64 CPU, with System V's calling convention. A test assembles the text and compares.
-LISTING = (
+LISTING: Listing = (
     ("f30f1efa", "endbr64"),
     ("4989f8", "mov r8, rdi"),
     ("4989f1", "mov r9, rsi"),
@@ -73,13 +72,5 @@ LISTING = (
 
 @cache
 def chunk_loop() -> ChunkLoop | None:
-    """None on Windows, on another kind of CPU, or where a policy forbids new code."""
-    if not (hasattr(mmap, "PROT_READ") and hasattr(mmap, "PROT_EXEC") and platform.machine() == "x86_64"):
-        return None
-    page = mmap.mmap(-1, mmap.PAGESIZE, access=mmap.ACCESS_COPY)
-    page.write(bytes.fromhex("".join(code for code, _ in LISTING)))
-    start = ctypes.byref(ctypes.c_char.from_buffer(page))
-    if ctypes.CDLL(None).mprotect(start, ctypes.c_size_t(len(page)), mmap.PROT_READ | mmap.PROT_EXEC):
-        return None
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(page))  # a daemon thread may be in it while Python exits
-    return ctypes.cast(start, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t))
+    address = executable(LISTING)
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(address) if address else None

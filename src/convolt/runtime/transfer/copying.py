@@ -48,7 +48,7 @@ def copy_all(copies: Sequence[Copy]) -> None:
             _copy(copy, whole := _Span((), 0, copy.destination.nbytes))
             _report(copy, whole)
         return
-    with helpers.share_for(total) as (threads, most_bytes):
+    with helpers.share_for(total, helpers.WAKING_BYTES, helpers.MOST_THREADS) as (threads, most_bytes):
         piece_bytes = ceil_div(total, threads * ceil_div(total, threads * most_bytes))  # as many for each thread
         _Sharing([piece for copy in copies for piece in _pieces(copy, piece_bytes)], threads).run()
 

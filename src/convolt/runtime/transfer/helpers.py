@@ -30,15 +30,15 @@ def are_worth_waking(total_bytes: int) -> bool:
 
 
 @contextmanager
-def share_for(total_bytes: int) -> Iterator[Share]:
+def share_for(total_bytes: int, waking_bytes: int, most_threads: int) -> Iterator[Share]:
     """Callers that copy at once get fewer threads and larger pieces, or they would queue for the GIL."""
     token = object()
     try:
         _under_way.add(token)
         callers = len(_under_way)
         # Each thread costs a waking and saves a share, so the best count grows as the root.
-        threads = math.isqrt(total_bytes // WAKING_BYTES) // callers
-        yield Share(max(min(threads, MOST_THREADS), 1), PIECE_BYTES * callers)
+        threads = math.isqrt(total_bytes // waking_bytes) // callers
+        yield Share(max(min(threads, most_threads), 1), PIECE_BYTES * callers)
     finally:
         _under_way.discard(token)
 

@@ -1,22 +1,19 @@
 """Copies into and out of pinned memory that keep close to the bus's transfers.
 
-Large ones that need no conversion go to a loop whose helpers need the GIL only to begin, so its chunks can be small. It
-writes past the CPU's caches: on some hosts, the GPU reads what is still in one at under half the bus's speed.
+Large ones that need no conversion go to a loop that needs no GIL, so its chunks can be small. It writes past the
+CPU's caches: on some hosts, the GPU reads what is still in one at under half the bus's speed.
 """
 
-import ctypes
 from array import array
 from collections.abc import Sequence
-from functools import partial
 
 from convolt.base.arrays import Array, ceil_div, same_strides
-from convolt.runtime.transfer import helpers
+from convolt.runtime.transfer import crew, helpers
 from convolt.runtime.transfer.chunk_loop import RELEASED, ROW_WORDS, SIZE, STORE_BYTES, TAKEN, ChunkLoop, chunk_loop
 from convolt.runtime.transfer.copying import Copy, bytes_of, copy_all
 
 CHUNK_BYTES = 256 * 1024
 CHUNKS_A_WAIT = 4  # as many as arrive together
-_HELPERS_PATIENCE = 2**20  # looks for a chunk, which take 3 to 50 ms in all
 
 
 def stream_all(copies: Sequence[Copy]) -> None:
@@ -43,7 +40,7 @@ def lie_alike(first: Array, second: Array) -> bool:
 class _Job:
     """The chunks of some copies, numbered in order. Any thread may take one that is released."""
 
-    def __init__(self, loop: ChunkLoop, copies: Sequence[Copy]) -> None:
+    def __init__(self, loop: ChunkLoop, copies: Sequence[Copy], share: helpers.Share) -> None:
         self._loop, self._kept_alive, self.chunks_of_each = loop, list(copies), list[range]()
         rows, self.count = list[int](), 0
         for destination, source, _, _ in copies:
@@ -53,8 +50,9 @@ class _Job:
             self.chunks_of_each.append(range(self.count, len(rows) // ROW_WORDS))
             self.count = len(rows) // ROW_WORDS
         self._words = array("Q", [0, 0, self.count, *rows])
-        self._address = ctypes.c_void_p(self._words.buffer_info()[0])
-        self._copied = 0
+        self._address = self._words.buffer_info()[0]
+        self._copied, self._lacking = 0, share.threads - 1
+        self._own_chunks = ceil_div(share.piece_bytes, share.threads * CHUNK_BYTES)  # all copy a piece between hooks
 
     def release(self, end: int) -> None:
         self._words[RELEASED] = end
@@ -62,8 +60,14 @@ class _Job:
     def has_work(self) -> bool:
         return self._words[TAKEN] < self._words[RELEASED]
 
-    def work(self, most_chunks: int, patience: int = 1) -> None:
-        self._loop(self._address, most_chunks, patience)
+    def recruit(self) -> None:
+        """Threads that other callers have now may be free the next time."""
+        if self._lacking:
+            self._lacking -= crew.hand_out(self._loop, self._address, self, self._lacking)
+
+    def work(self) -> None:
+        self.recruit()
+        self._loop(self._address, self._own_chunks, 1)
 
     def copied(self) -> int:
         """How many chunks, from the first on."""
@@ -74,25 +78,26 @@ class _Job:
     def finish(self) -> None:
         self.release(self.count)
         while self.copied() < self.count:
-            self.work(self.count)
-        self._kept_alive.clear()  # a helper that comes now finds no chunk
+            self._loop(self._address, self.count, 1)
+        self._kept_alive.clear()  # a thread that comes now finds no chunk
 
 
 def _stream(loop: ChunkLoop, copies: Sequence[Copy]) -> None:
-    job = _Job(loop, copies)
-    with helpers.share_for(bytes_of(copies)) as (threads, piece_bytes):
-        own_chunks = ceil_div(piece_bytes, threads * CHUNK_BYTES)  # all together copy a piece between two hooks
+    with helpers.share_for(bytes_of(copies), crew.WAKING_BYTES, crew.MOST_THREADS) as share:
+        job = _Job(loop, copies, share)
         try:
-            helpers.hand_out([partial(job.work, job.count, _HELPERS_PATIENCE)] * (threads - 1))
+            job.recruit()
             for copy, chunks in zip(copies, job.chunks_of_each, strict=True):
-                _release_as_it_arrives(job, copy, chunks, own_chunks)
+                _release_as_it_arrives(job, copy, chunks)
             for copy, chunks in zip(copies, job.chunks_of_each, strict=True):
-                _report_as_it_is_copied(job, copy, chunks, own_chunks)
+                _report_as_it_is_copied(job, copy, chunks)
+            while job.has_work():
+                job.work()
         finally:  # also after Ctrl-C, nothing may go on writing
             job.finish()
 
 
-def _release_as_it_arrives(job: _Job, copy: Copy, chunks: range, own_chunks: int) -> None:
+def _release_as_it_arrives(job: _Job, copy: Copy, chunks: range) -> None:
     if copy.before:
         for first in chunks[::CHUNKS_A_WAIT]:
             end = min(first + CHUNKS_A_WAIT, chunks.stop)
@@ -100,15 +105,15 @@ def _release_as_it_arrives(job: _Job, copy: Copy, chunks: range, own_chunks: int
             helpers_are_behind = job.has_work()
             job.release(end)
             if helpers_are_behind:
-                job.work(own_chunks)
+                job.work()
     job.release(chunks.stop)
 
 
-def _report_as_it_is_copied(job: _Job, copy: Copy, chunks: range, own_chunks: int) -> None:
+def _report_as_it_is_copied(job: _Job, copy: Copy, chunks: range) -> None:
     reported = chunks.start
     while copy.after and reported < chunks.stop:
         if job.copied() < chunks.stop and job.has_work():
-            job.work(own_chunks)
+            job.work()
         if (ready := min(job.copied(), chunks.stop)) > reported:
             copy.after(*_span(copy, chunks, reported, ready))
             reported = ready
