@@ -125,7 +125,7 @@ def test_a_lone_thread_uploads_each_piece_before_it_copies_the_next(monkeypatch,
 
 def test_several_arrays_share_the_helpers_and_each_is_reported_in_its_own_bytes(late, small_chunks, streamed):
     sources = [random_bytes(count, count) for count in (300, 0, 128, 1, 1000)]
-    destinations, parts = [whole_pages(2048)[16:][: len(x)] for x in sources], [[] for _ in sources]
+    destinations, parts = [whole_pages(2048)[64:][: len(x)] for x in sources], [[] for _ in sources]
 
     def upload(place, start, end):
         parts[place].append(destinations[place][start:end].tobytes())
@@ -186,7 +186,7 @@ def test_another_layout_is_streamed_if_both_have_it(small_chunks, streamed):
         (lambda x: x.astype(np.int32), 0),
         (lambda x: x.astype(">f4"), 0),
         (lambda x: np.broadcast_to(x[0], x.shape), 0),
-        (lambda x: x, 8),
+        (lambda x: x, 16),
     ],
 )
 def test_conversions_and_odd_places_are_left_to_numpy(small_chunks, streamed, view, offset):
@@ -267,12 +267,14 @@ def test_the_caller_copies_alone_if_no_thread_can_start(monkeypatch, small_chunk
 def test_python_exits_while_the_crew_sleeps_and_while_it_copies():
     program = """
 import threading, time, numpy as np
-from convolt.runtime.transfer import crew, copying, streaming
+from convolt.runtime.transfer import crew, copying, recycling, streaming
 crew.MOST_THREADS = 6
+def copy(source):
+    streaming.stream_all([copying.Copy(recycling.Recycler().empty_like(source), source)])
 def copy_for_ever():
     while True:
-        streaming.stream_all([copying.Copy(np.empty(1 << 17), np.ones(1 << 17))])
-streaming.stream_all([copying.Copy(np.empty(1 << 20), np.ones(1 << 20))])
+        copy(np.ones(1 << 17))
+copy(np.ones(1 << 20))
 threading.Thread(target=copy_for_ever, daemon=True).start()
 time.sleep(0.2)
 print(len(crew._members))

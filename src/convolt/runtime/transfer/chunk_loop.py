@@ -10,7 +10,7 @@ from functools import cache
 
 from convolt.runtime.transfer.machine_code import Listing, executable
 
-STORE_BYTES = 16  # a destination's address is a multiple of it
+LINE_BYTES = 64  # a destination's address is a multiple of it, so that each turn of the loop fills one cache line
 
 # A job is rows of three 64-bit words. The first counts the chunks: those taken, those released, and all. Each chunk's
 # then has its destination, its source and its size, which becomes 0 once it is copied.

@@ -28,13 +28,12 @@ class Flight:
     def __init__(
         self,
         staged: Sequence[StagedOutput],
-        computed: Event,
         finished: Event,
         borrowed: tuple[Event, object] | None,
         on_landing: Callable[[], None],
     ) -> None:
         """`borrowed` has the caller's pinned arrays, after the event that says they have been read."""
-        self._waiting: tuple[Sequence[StagedOutput], Event, Event] | None = staged, computed, finished
+        self._waiting: tuple[Sequence[StagedOutput], Event] | None = staged, finished
         self._borrowed, self._on_landing = borrowed, on_landing
         self._results: list[Array] = []
         self._lock = threading.Lock()
@@ -57,11 +56,11 @@ class Flight:
             borrowed[0].synchronize()
 
 
-def _copy(staged: Sequence[StagedOutput], computed: Event, finished: Event, helpers_may_spin: bool) -> list[Array]:
+def _copy(staged: Sequence[StagedOutput], finished: Event, helpers_may_spin: bool) -> list[Array]:
     large = {place: x.recycler.empty_like(x.array) for place, x in enumerate(staged) if x.segments}
     if large:
-        if not helpers_may_spin:
-            computed.synchronize()  # a wait spins, so the copy's helpers sleep through this one
+        if not helpers_may_spin:  # until the first bytes are here, they may sleep or help another caller
+            staged[min(large)].segments[0].synchronize()
         stream_all([Copy(result, staged[place].array, staged[place].wait_for) for place, result in large.items()])
     finished.synchronize()  # releases the GIL
     return [large[place] if place in large else x.array.copy("K") for place, x in enumerate(staged)]

@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from convolt.base.arrays import Array
+from convolt.runtime.transfer.chunk_loop import LINE_BYTES
 
 
 class Recycler:
@@ -31,7 +32,8 @@ class Recycler:
             block = self.idle.pop()
             if len(block) == size:
                 return block
-        return np.empty(size, np.uint8)
+        room = np.empty(size + LINE_BYTES, np.uint8)
+        return room[-room.ctypes.data % LINE_BYTES :][:size]
 
 
 class _Loan:

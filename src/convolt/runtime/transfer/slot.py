@@ -94,7 +94,7 @@ class Slot:
         with self._commons.device:
             self._enqueue(route, launch)
         self._flight = Flight(
-            route.outputs, self._computed, self._finished, (self._uploaded, borrowed) if borrowed else None, on_landing
+            route.outputs, self._finished, (self._uploaded, borrowed) if borrowed else None, on_landing
         )
         self._was_cut_short = False
         return self._flight

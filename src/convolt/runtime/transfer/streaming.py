@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from convolt.base.arrays import Array, ceil_div, same_strides
 from convolt.runtime.transfer import crew, helpers
-from convolt.runtime.transfer.chunk_loop import RELEASED, ROW_WORDS, SIZE, STORE_BYTES, TAKEN, ChunkLoop, chunk_loop
+from convolt.runtime.transfer.chunk_loop import LINE_BYTES, RELEASED, ROW_WORDS, SIZE, TAKEN, ChunkLoop, chunk_loop
 from convolt.runtime.transfer.copying import Copy, bytes_of, copy_all
 
 CHUNK_BYTES = 256 * 1024
@@ -29,7 +29,7 @@ def stream_all(copies: Sequence[Copy]) -> None:
 
 
 def _is_plain(destination: Array, source: Array) -> bool:
-    return lie_alike(destination, source) and destination.ctypes.data % STORE_BYTES == 0
+    return lie_alike(destination, source) and destination.ctypes.data % LINE_BYTES == 0
 
 
 def lie_alike(first: Array, second: Array) -> bool:
