@@ -168,6 +168,15 @@ def test_large_tensors_travel_in_segments(wide_player, emulator, monkeypatch):
     assert emulator.calls("cuMemcpyHtoDAsync") - uploads == emulator.calls("cuMemcpyDtoHAsync") - downloads == 4
 
 
+def test_beside_another_run_an_input_is_uploaded_in_one_go(wide_player, emulator):
+    inputs = rows(8, 0, WIDTH), rows(8, 1, WIDTH)
+    first, uploads = wide_player.submit_host(inputs[:1]), emulator.calls("cuMemcpyHtoDAsync")
+    second = wide_player.submit_host(inputs[1:])
+    assert emulator.calls("cuMemcpyHtoDAsync") - uploads == 1
+    for x, each in zip(inputs[::-1], (second, first), strict=True):
+        assert_array_equal(each.result()[0], chain_result(x), strict=True)
+
+
 @pytest.mark.parametrize(("brief_seconds", "spins"), [(600, True), (0, False)])
 def test_helpers_spin_only_for_a_lone_call_after_a_brief_one(wide_player, monkeypatch, brief_seconds, spins):
     asked, copy_out, x = [], flight._copy, rows(8, width=WIDTH)

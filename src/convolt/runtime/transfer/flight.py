@@ -9,7 +9,7 @@ from convolt.base.limits import within_host_memory
 from convolt.runtime.cuda.streams import Event
 from convolt.runtime.transfer.copying import Copy
 from convolt.runtime.transfer.recycling import Recycler
-from convolt.runtime.transfer.streaming import stream_all
+from convolt.runtime.transfer.streaming import stream_all, stream_whole
 
 
 class StagedOutput(NamedTuple):
@@ -31,10 +31,11 @@ class Flight:
         finished: Event,
         borrowed: tuple[Event, object] | None,
         on_landing: Callable[[], None],
+        is_alone: bool,
     ) -> None:
         """`borrowed` has the caller's pinned arrays, after the event that says they have been read."""
         self._waiting: tuple[Sequence[StagedOutput], Event] | None = staged, finished
-        self._borrowed, self._on_landing = borrowed, on_landing
+        self._borrowed, self._on_landing, self._is_alone = borrowed, on_landing, is_alone
         self._results: list[Array] = []
         self._lock = threading.Lock()
 
@@ -46,7 +47,7 @@ class Flight:
         """If there is no memory for them, the results stay staged, and can be asked for again."""
         with self._lock, within_host_memory():
             if self._waiting:
-                self._results = _copy(*self._waiting, helpers_may_spin)
+                self._results = _copy(*self._waiting, self._is_alone, helpers_may_spin)
                 self._waiting = self._borrowed = None
                 self._on_landing()
             return self._results
@@ -56,11 +57,12 @@ class Flight:
             borrowed[0].synchronize()
 
 
-def _copy(staged: Sequence[StagedOutput], finished: Event, helpers_may_spin: bool) -> list[Array]:
+def _copy(staged: Sequence[StagedOutput], finished: Event, is_alone: bool, helpers_may_spin: bool) -> list[Array]:
     large = {place: x.recycler.empty_like(x.array) for place, x in enumerate(staged) if x.segments}
     if large:
-        if not helpers_may_spin:  # until the first bytes are here, they may sleep or help another caller
+        if is_alone and not helpers_may_spin:  # they sleep until the first bytes are here
             staged[min(large)].segments[0].synchronize()
-        stream_all([Copy(result, staged[place].array, staged[place].wait_for) for place, result in large.items()])
+        stream = stream_all if is_alone else stream_whole
+        stream([Copy(result, staged[place].array, staged[place].wait_for) for place, result in large.items()])
     finished.synchronize()  # releases the GIL
     return [large[place] if place in large else x.array.copy("K") for place, x in enumerate(staged)]

@@ -21,7 +21,7 @@ from convolt.runtime.cuda.streams import Event, Stream
 from convolt.runtime.transfer.copying import Copy
 from convolt.runtime.transfer.flight import Flight, StagedOutput
 from convolt.runtime.transfer.recycling import Recycler
-from convolt.runtime.transfer.streaming import lie_alike, stream_all
+from convolt.runtime.transfer.streaming import lie_alike, stream_all, stream_whole
 from convolt.runtime.transfer.uploader import send
 
 # Kernels read and write a tensor up to this size across the bus, in less time than a copy takes to start.
@@ -75,7 +75,9 @@ class Slot:
     def is_idle(self) -> bool:
         return self._flight is None or self._flight.has_landed
 
-    def submit(self, inputs: Sequence[Array], batch: int, launch: Launch, on_landing: Callable[[], None]) -> Flight:
+    def submit(
+        self, inputs: Sequence[Array], batch: int, launch: Launch, on_landing: Callable[[], None], is_alone: bool
+    ) -> Flight:
         self._vacate()
         route = self._routes.get(batch) or self._new_route(batch)
         copies, borrowed = [], []
@@ -90,12 +92,11 @@ class Slot:
             else:
                 staged[...] = array
         if copies:
-            stream_all(copies)
+            (stream_all if is_alone else stream_whole)(copies)
         with self._commons.device:
             self._enqueue(route, launch)
-        self._flight = Flight(
-            route.outputs, self._finished, (self._uploaded, borrowed) if borrowed else None, on_landing
-        )
+        loan = (self._uploaded, borrowed) if borrowed else None
+        self._flight = Flight(route.outputs, self._finished, loan, on_landing, is_alone)
         self._was_cut_short = False
         return self._flight
 

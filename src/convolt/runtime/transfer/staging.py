@@ -44,15 +44,14 @@ class Staging:
         with slot.lock:
             require_open()
             try:
-                return slot.submit(inputs, batch, launch, self._on_landing)
+                return slot.submit(inputs, batch, launch, self._on_landing, self._has_one_run())
             finally:
                 slot.is_promised = False
 
     def wait_for(self, flight: Flight) -> list[Array]:
         """For a caller that has just submitted it. Helpers that spin until a brief run ends would hold up any other."""
         started = time.perf_counter()
-        is_alone = sum([slot.is_promised or not slot.is_idle() for slot in self._slots]) == 1
-        results = flight.result(helpers_may_spin=is_alone and self._last_wait < BRIEF_SECONDS)
+        results = flight.result(helpers_may_spin=self._has_one_run() and self._last_wait < BRIEF_SECONDS)
         self._last_wait = time.perf_counter() - started
         return results
 
@@ -64,6 +63,9 @@ class Staging:
             slot.close()
         for recycler in self._recyclers:
             recycler.close()
+
+    def _has_one_run(self) -> bool:
+        return sum([slot.is_promised or not slot.is_idle() for slot in self._slots]) == 1
 
     def _choose_slot(self) -> Slot:
         for slot in self._slots:

@@ -28,6 +28,17 @@ def stream_all(copies: Sequence[Copy]) -> None:
     copy_all(copies)
 
 
+def stream_whole(copies: Sequence[Copy]) -> None:
+    """Each hook is called once. Beside other runs the bus is busy anyway, and each call costs a turn at the GIL."""
+    for copy in copies:
+        if copy.before:
+            copy.before(0, copy.destination.nbytes)
+    stream_all([Copy(copy.destination, copy.source) for copy in copies])
+    for copy in copies:
+        if copy.after:
+            copy.after(0, copy.destination.nbytes)
+
+
 def _is_plain(destination: Array, source: Array) -> bool:
     return lie_alike(destination, source) and destination.ctypes.data % LINE_BYTES == 0
 
@@ -51,7 +62,7 @@ class _Job:
             self.count = len(rows) // ROW_WORDS
         self._words = array("Q", [0, 0, self.count, *rows])
         self._address = self._words.buffer_info()[0]
-        self._copied, self._lacking = 0, share.threads - 1
+        self._copied, self.lacking = 0, share.threads - 1
         self._own_chunks = ceil_div(share.piece_bytes, share.threads * CHUNK_BYTES)  # all copy a piece between hooks
 
     def release(self, end: int) -> None:
@@ -62,8 +73,8 @@ class _Job:
 
     def recruit(self) -> None:
         """Threads that other callers have now may be free the next time."""
-        if self._lacking:
-            self._lacking -= crew.hand_out(self._loop, self._address, self, self._lacking)
+        if self.lacking:
+            self.lacking -= crew.hand_out(self._loop, self._address, self, self.lacking)
 
     def work(self) -> None:
         self.recruit()
@@ -78,7 +89,8 @@ class _Job:
     def finish(self) -> None:
         self.release(self.count)
         while self.copied() < self.count:
-            self._loop(self._address, self.count, 1)
+            if self.has_work():
+                self._loop(self._address, self.count, 1)
         self._kept_alive.clear()  # a thread that comes now finds no chunk
 
 
@@ -91,7 +103,7 @@ def _stream(loop: ChunkLoop, copies: Sequence[Copy]) -> None:
                 _release_as_it_arrives(job, copy, chunks)
             for copy, chunks in zip(copies, job.chunks_of_each, strict=True):
                 _report_as_it_is_copied(job, copy, chunks)
-            while job.has_work():
+            while job.lacking and job.has_work():
                 job.work()
         finally:  # also after Ctrl-C, nothing may go on writing
             job.finish()
