@@ -6,7 +6,6 @@ They suit any x86-64 CPU, with System V's calling convention.
 import ctypes
 import mmap
 import platform
-import sys
 from collections.abc import Sequence
 
 # Each instruction's bytes and its text. A test assembles the text and compares.
@@ -14,8 +13,8 @@ Listing = Sequence[tuple[str, str]]
 
 
 def executable(listing: Listing) -> int | None:
-    """Its address. None on another system or kind of CPU, or where a policy forbids new code."""
-    if sys.platform != "linux" or platform.machine() != "x86_64":
+    """Its address. None on Windows, on another kind of CPU, or where a policy forbids new code."""
+    if not (hasattr(mmap, "PROT_READ") and hasattr(mmap, "PROT_EXEC") and platform.machine() == "x86_64"):
         return None
     page = mmap.mmap(-1, mmap.PAGESIZE, access=mmap.ACCESS_COPY)
     page.write(bytes.fromhex("".join(code for code, _ in listing)))
