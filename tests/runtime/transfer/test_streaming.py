@@ -171,6 +171,21 @@ def test_nothing_is_written_after_a_wait_has_failed(late, small_chunks):
     assert not destination.any()
 
 
+def test_a_copy_with_no_hooks_is_over_before_ctrl_c_reaches_its_caller(late, small_chunks):
+    destination, errors = whole_pages(4000), [KeyboardInterrupt]
+
+    def interrupted_once(job, most_chunks, patience):
+        chunk_loop.chunk_loop()(job, 1 if errors else most_chunks, patience)
+        if errors:
+            raise errors.pop()
+
+    with pytest.raises(KeyboardInterrupt):
+        streaming._stream(interrupted_once, [Copy(destination, random_bytes(4000))])
+    destination.fill(0)
+    assert [task() for task in late] == [None] * 3
+    assert not destination.any()
+
+
 def test_another_layout_is_streamed_if_both_have_it(small_chunks, streamed):
     source = random_bytes(600).reshape(10, 20, 3).transpose(2, 0, 1)[None]
     destination = whole_pages(600).reshape(1, 10, 20, 3).transpose(0, 3, 1, 2)

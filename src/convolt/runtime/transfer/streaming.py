@@ -105,8 +105,10 @@ def _stream(loop: ChunkLoop, copies: Sequence[Copy]) -> None:
                 _report_as_it_is_copied(job, copy, chunks)
             while job.lacking and job.has_work():
                 job.work()
-        finally:  # also after Ctrl-C, nothing may go on writing
             job.finish()
+        except BaseException:  # also after Ctrl-C, nothing may go on writing
+            job.finish()
+            raise
 
 
 def _release_as_it_arrives(job: _Job, copy: Copy, chunks: range) -> None:
